@@ -1,0 +1,156 @@
+"""Data that stays on a server's device."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from .. import _array_ops
+from .._dtypes import Array, DType, Shape, dtype_from_proto, format_type
+from .._errors import InvalidArgument
+from .._links.lane import Call
+from .._session import Handle, Session
+from .._signature import Specs
+from .._tensor import Tensor, as_array
+from .._wire.tensors import ALIGNMENT, NOTHING, Payload
+from ..v1 import execution_pb2 as pb
+from ..v1 import tensor_pb2
+from .remote import Mode, Owned, operation
+from .results import read_outputs
+
+
+class Buffer(Owned[Mode]):
+    """A tensor on a device of the server. Give it to any program there as an input."""
+
+    def __init__(self, handle: Handle, dtype: DType, shape: Shape, device: str) -> None:
+        super().__init__(handle)
+        self.dtype, self.shape, self.device = dtype, shape, device
+        self._donated_to: Call | None = None
+        self._key_impl: Any = None  # Set if these are the bits of JAX PRNG keys.
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def _within(self, session: Session) -> int:
+        # The server would say the same, but too late for a submit to raise it.
+        if self._donated_to is not None and not self._donated_to.failed:
+            raise InvalidArgument("this buffer was donated to a run, which consumed it; use that run's output")
+        return self._handle.within(session)
+
+    @operation
+    async def wait(self) -> None:
+        """Wait until it has been computed, and raise the error of the run if that failed."""
+        request = pb.Request(fetch=pb.FetchRequest(buffers=[self._within(self._session)], wait_only=True))
+        await self._session.ask(request, timeout=self._session.timeout)
+
+    @operation
+    async def fetch(self) -> Tensor:
+        """Copy it to the host, once it has been computed."""
+        return (await fetch_all(self._session, [self]))[0]
+
+    @operation
+    async def copy(self, device: str | None = None) -> "Buffer[Mode]":
+        """A copy, on this device or another."""
+        return await self._derive(pb.DeriveRequest(device=device))
+
+    @operation
+    async def reshape(self, shape: int | Iterable[int]) -> "Buffer[Mode]":
+        """A copy with another shape. One size may be -1."""
+        return await self._derive(pb.DeriveRequest(reshape=pb.Shape(sizes=_array_ops.as_sizes(shape))))
+
+    @operation
+    async def swap_axes(self, first: int, second: int) -> "Buffer[Mode]":
+        """A copy with two axes exchanged."""
+        return await self._derive(pb.DeriveRequest(swap_axes=pb.Shape(sizes=_array_ops.as_sizes((first, second)))))
+
+    @operation
+    async def move_data(self, source: Any, movements: Iterable[Iterable[int]]) -> None:
+        """As `Tensor.move_data`, on the server. `source` is a buffer or a host array."""
+        arrays = [_array_ops.as_movements(movements)]
+        request = pb.MoveDataRequest(target=self._within(self._session))
+        if isinstance(source, Buffer):
+            request.source.buffer = source._within(self._session)
+        else:
+            arrays.append(as_array(source, self.dtype, "source"))
+        payload = Payload(arrays)
+        for field, tensor in zip((request.movements, request.source.tensor), payload.packing.tensors, strict=False):
+            field.CopyFrom(tensor)
+        await self._session.ask(pb.Request(move_data=request), payload, timeout=self._session.timeout)
+
+    async def _derive(self, request: pb.DeriveRequest) -> "Buffer[Mode]":
+        request.source = self._within(self._session)
+        return await derive(self._session, request)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError("a Buffer is on the server; call fetch() to bring it to the host")
+
+    def __repr__(self) -> str:
+        return f"Buffer({format_type(self.dtype, self.shape)} on {self.device})"
+
+
+def buffer_from(handle: Handle, value: tensor_pb2.Value, device: str) -> Buffer[Any]:
+    return Buffer(handle, dtype_from_proto(value.tensor.dtype), tuple(value.tensor.shape), device)
+
+
+async def derive(session: Session, request: pb.DeriveRequest, payload: Payload = NOTHING) -> Buffer[Any]:
+    handle = session.new_handle("buffer")
+    request.result = handle.number
+    made = (await session.ask(pb.Request(derive=request), payload, timeout=session.timeout)).result().buffers
+    return buffer_from(handle, made.buffers[0], made.device)
+
+
+async def put_all(session: Session, arrays: Sequence[Array], device: str | None) -> list[Buffer[Any]]:
+    payload = Payload(arrays)
+    handles = [session.new_handle("buffer") for _ in arrays]
+    values = [
+        tensor_pb2.Value(buffer=handle.number, tensor=tensor)
+        for handle, tensor in zip(handles, payload.packing.tensors, strict=True)
+    ]
+    request = pb.Request(put=pb.PutRequest(values=values, device=device))
+    device = (await session.ask(request, payload, timeout=session.timeout)).result().buffers.device
+    return [Buffer(handle, array.dtype, array.shape, device) for handle, array in zip(handles, arrays, strict=True)]
+
+
+async def fetch_all(session: Session, buffers: Sequence[Buffer[Any]]) -> Sequence[Tensor]:
+    request = pb.Request(
+        fetch=pb.FetchRequest(buffers=[buffer._within(session) for buffer in buffers]),
+        expected_bytes=sum(-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in buffers),
+    )
+    return read_outputs(await session.ask(request, timeout=session.timeout))
+
+
+class Arguments:
+    """Values for some of a program's inputs, converted and checked."""
+
+    def __init__(self, session: Session, inputs: Specs, indices: Sequence[int], values: Iterable[Any]) -> None:
+        self.indices = indices
+        self.values: list[Buffer[Any] | Array] = [
+            value
+            if isinstance(value, Buffer)
+            else as_array(value, inputs.specs[index].dtype, f"input {inputs.names[index]!r}")
+            for index, value in zip(indices, values, strict=True)
+        ]
+        self.has_buffers = any(isinstance(value, Buffer) for value in self.values)
+        self._session, self._inputs = session, inputs
+
+    @property
+    def types(self) -> tuple[tuple[DType, Shape], ...]:
+        return tuple([(value.dtype, value.shape) for value in self.values])
+
+    def check(self) -> "Arguments":
+        pairs = zip(self.indices, self.values, strict=True)
+        self._inputs.check((index, value.dtype, value.shape) for index, value in pairs)
+        return self
+
+
+def pack(groups: Sequence[Arguments]) -> tuple[list[tensor_pb2.Value], Payload]:
+    payload = Payload([value for group in groups for value in group.values if not isinstance(value, Buffer)])
+    tensors = iter(payload.packing.tensors)
+    values = [
+        tensor_pb2.Value(index=index, buffer=value._within(group._session))
+        if isinstance(value, Buffer)
+        else tensor_pb2.Value(index=index, tensor=next(tensors))
+        for group in groups
+        for index, value in zip(group.indices, group.values, strict=True)
+    ]
+    return values, payload

@@ -1,0 +1,173 @@
+"""The client."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from .._array_ops import checked_shape
+from .._programs.options import CompileOptions
+from .._programs.reading import read_program
+from .._programs.weights import Params
+from .._session import Session
+from .._tensor import Tensor, as_array, as_scalar
+from .._trees import flatten
+from .._wire.tensors import Payload
+from ..v1 import execution_pb2 as pb
+from .buffer import Buffer, derive, fetch_all, put_all
+from .executable import Executable
+from .execution import ExecuteContext
+from .prng import key_bits, with_keys
+from .remote import Async, Blocking, Mode, Remote, operation
+
+if TYPE_CHECKING:
+    from .jit import JitFunction
+
+
+@dataclasses.dataclass(frozen=True)
+class RuntimeInfo:
+    """A runtime on the server. Its best device comes first. `error` says why it could not start, if it could not."""
+
+    version: str
+    devices: tuple[str, ...]
+    formats: tuple[str, ...]
+    error: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerInfo:
+    """What `Client.info` returns. `memory_in_use` is the bytes in buffers and stored tensors, over all clients."""
+
+    version: str
+    runtimes: Mapping[str, RuntimeInfo]
+    limits: Mapping[str, int]
+    memory_in_use: int
+    leases: int
+    compiles: int
+    cache_hits: int
+    same_host: bool
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(device for runtime in self.runtimes.values() for device in runtime.devices))
+
+
+class Client(Remote[Mode]):
+    """A connection to a server, from `connect` or `local`. Any number of threads, or of tasks, may share one."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @operation
+    async def compile(
+        self,
+        program: Any,
+        runtime: str | None = None,
+        params: Params | None = None,
+        options: CompileOptions | None = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> "Executable[Mode]":
+        """Compile a program: text, bytes, a `Path` or a `jax.export.Exported`.
+
+        `params` are weights for named or numbered inputs, as a mapping or a `.safetensors` or `.npz` path. They stop
+        being inputs, and may be folded into the code.
+        """
+
+        def prepare() -> tuple[pb.CompileRequest, Payload]:
+            return read_program(program).amended(runtime, params, options, input_names, output_names).to_request()
+
+        return await self._compile(*await self._session.driver.offload(prepare))
+
+    async def _compile(self, request: pb.CompileRequest, payload: Payload) -> Executable[Mode]:
+        handle = self._session.new_handle("executable")
+        request.executable = handle.number
+        call = await self._session.ask(pb.Request(compile=request), payload, timeout=self._session.timeout)
+        return Executable(handle, call.result().compile)
+
+    @operation
+    async def put(self, value: Any, device: str | None = None) -> Any:
+        """Copy an array to a device, as a `Buffer`. Nested dicts, lists and tuples of arrays keep their structure."""
+        leaves, rebuild = flatten(value)
+        pending = {index: key_bits(leaf) for index, leaf in enumerate(leaves) if not isinstance(leaf, Buffer)}
+        buffers = await put_all(self._session, [as_array(bits) for bits, _ in pending.values()], device)
+        for (index, (_, key_impl)), buffer in zip(pending.items(), buffers, strict=True):
+            leaves[index], buffer._key_impl = buffer, key_impl
+        return rebuild(leaves)
+
+    @operation
+    async def fetch(self, value: Any) -> Any:
+        """Copy every `Buffer` in nested dicts, lists and tuples to a `Tensor`, in one round trip."""
+        leaves, rebuild = flatten(value)
+        buffers = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, Buffer)}
+        tensors: Sequence[Tensor] = await fetch_all(self._session, list(buffers.values()))
+        for (index, buffer), tensor in zip(buffers.items(), tensors, strict=True):
+            leaves[index] = with_keys(tensor, buffer._key_impl)
+        return rebuild(leaves)
+
+    @operation
+    async def full(
+        self, shape: int | Iterable[int], fill: Any, dtype: Any = None, device: str | None = None
+    ) -> "Buffer[Mode]":
+        """A buffer of one value, made on the server. With no `dtype` it has the fill's own."""
+        payload = Payload([as_scalar(fill, dtype)])
+        sizes = pb.Shape(sizes=checked_shape(shape))
+        request = pb.DeriveRequest(full=sizes, fill=payload.packing.tensors[0], device=device)
+        return await derive(self._session, request, payload)
+
+    def jit(
+        self,
+        fn: Callable[..., Any],
+        static_argnums: int | Sequence[int] | None = None,
+        static_argnames: str | Iterable[str] | None = None,
+        donate_argnums: int | Sequence[int] | None = None,
+        device: str | None = None,
+        fetch: bool = True,
+        runtime: str | None = None,
+    ) -> "JitFunction[Mode]":
+        """Like `jax.jit`, but the function is traced here and runs on the server. It needs JAX on this side.
+
+        With `fetch=False` a call does not wait, and returns a pytree of `Buffer`s.
+        """
+        from .jit import JitFunction
+
+        return JitFunction(self, fn, static_argnums, static_argnames, donate_argnums, device, fetch, runtime)
+
+    @operation
+    async def create_context(self, runtime: str | None = None) -> "ExecuteContext[Mode]":
+        """Make a PJRT execute context for `Execution.context`. Only C API plugins have them."""
+        handle = self._session.new_handle("context")
+        request = pb.Request(create_context=pb.CreateContextRequest(runtime=runtime, context=handle.number))
+        await self._session.ask(request, timeout=self._session.timeout)
+        return ExecuteContext(handle)
+
+    @operation
+    async def info(self) -> ServerInfo:
+        """The server's runtimes, devices, versions, limits and memory in use."""
+        info = await self._info(pb.InfoRequest())
+        runtimes = {
+            found.name: RuntimeInfo(found.version, tuple(found.devices), tuple(found.formats), found.error or None)
+            for found in info.runtimes
+        }
+        counts = (info.memory_in_use, info.leases, info.compiles, info.cache_hits)
+        return ServerInfo(info.version, runtimes, dict(info.limits), *counts, self._session.dialer.on_same_host)
+
+    async def _info(self, request: pb.InfoRequest) -> pb.InfoResponse:
+        call = await self._session.ask(pb.Request(info=request), timeout=self._session.timeout, repeatable=True)
+        return call.result().info
+
+    @operation
+    async def close(self) -> None:
+        """Free all that this client has on the server. Results already fetched stay valid."""
+        await self._session.close()
+
+    def __enter__(self: "Client[Blocking]") -> "Client[Blocking]":
+        return self
+
+    def __exit__(self: "Client[Blocking]", *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self: "Client[Async]", *exception: object) -> None:
+        await self.close()

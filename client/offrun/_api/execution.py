@@ -1,0 +1,181 @@
+"""Runs whose outputs stay on the server."""
+
+import copy
+import dataclasses
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._dtypes import DType, Shape
+from .._errors import InvalidArgument
+from .._links.asynchronous import AsyncDriver
+from .._links.lane import Call
+from .._session import Handle
+from .._signature import Specs, TensorSpec, spec_from_proto, spec_to_proto
+from .._tensor import Outputs
+from .._wire.tensors import Payload
+from ..v1 import execution_pb2 as pb
+from .buffer import Arguments, Buffer, buffer_from, pack
+from .remote import Async, Blocking, Mode, Owned, Remote, operation
+from .results import read_outputs
+
+Types = tuple[tuple[DType, Shape], ...]
+
+
+async def specialize(handle: Handle, inputs: Specs, types: Types, timeout: float | None) -> tuple[TensorSpec, ...]:
+    """The outputs of an executable, loaded or not, for inputs of these types."""
+    specs = [spec_to_proto(TensorSpec(name, *given)) for name, given in zip(inputs.names, types, strict=True)]
+    request = pb.SpecializeRequest(executable=handle.within(handle.session), inputs=specs)
+    call = await handle.session.ask(pb.Request(specialize=request), timeout=timeout, repeatable=True)
+    return tuple(map(spec_from_proto, call.result().specialize.outputs))
+
+
+@dataclasses.dataclass
+class Target:
+    """What the client knows of a loaded executable."""
+
+    handle: Handle
+    inputs: Specs
+    outputs: Specs
+    devices: tuple[str, ...]
+    weights: dict[int, tuple[DType, Shape]] = dataclasses.field(default_factory=dict)
+    _specialized: dict[Types, tuple[TensorSpec, ...]] = dataclasses.field(default_factory=dict)
+
+    async def outputs_for(self, arguments: Arguments, timeout: float | None) -> tuple[TensorSpec, ...]:
+        if all(spec.nbytes is not None for spec in self.outputs.specs):
+            return self.outputs.specs
+        given = self.weights | dict(zip(arguments.indices, arguments.types, strict=True))
+        types = tuple(given[index] for index in range(len(self.inputs)))
+        outputs = self._specialized.get(types) or await specialize(self.handle, self.inputs, types, timeout)
+        if len(self._specialized) >= 256:
+            self._specialized.clear()
+        self._specialized[types] = outputs
+        return outputs
+
+
+class ExecuteContext(Owned[Mode]):
+    """A PJRT execute context, from `Client.create_context`."""
+
+
+class Execution(Remote[Mode]):
+    """One run, from `LoadedExecutable.execution`. Each option returns a new `Execution`.
+
+    A buffer given for a donated input is consumed. Outputs are `[device][output]`.
+    """
+
+    def __init__(self, target: Target, inputs: Any, timeout: float | None) -> None:
+        self._session = target.handle.session
+        self._target, self._timeout = target, timeout
+        self._options = pb.ExecutionOptions()
+        self._context: ExecuteContext[Mode] | None = None
+        self._arguments = [
+            Arguments(self._session, target.inputs, target.inputs.bind([None] * len(row), target.weights), row).check()
+            for row in _rows(inputs, len(target.devices))
+        ]
+
+    def launch_id(self, launch_id: int) -> "Execution[Mode]":
+        """Tag the run, so that PJRT can match the launches of a program that spans devices."""
+        if not (hasattr(launch_id, "__index__") and -(2**31) <= launch_id < 2**31):
+            raise InvalidArgument(f"launch_id is {launch_id!r}, but must be a 32-bit integer")
+        changed = self._copy()
+        changed._options.launch_id = operator.index(launch_id)
+        return changed
+
+    def non_donatable_input_indices(self, indices: Iterable[int | str]) -> "Execution[Mode]":
+        """Keep these inputs usable, although the program marks them as donated."""
+        changed = self._copy()
+        changed._options.non_donatable_input_indices[:] = map(self._target.inputs.index, indices)
+        return changed
+
+    def context(self, context: ExecuteContext[Mode]) -> "Execution[Mode]":
+        """Run with an execute context."""
+        if not isinstance(context, ExecuteContext):
+            raise InvalidArgument(f"context is a {type(context).__name__}; make one with client.create_context()")
+        changed = self._copy()
+        changed._context = context
+        return changed
+
+    async def run(self: "Execution[Async]") -> "list[list[Buffer[Async]]]":
+        """Run, and return once every device has finished. For the async client."""
+        return await self._run()
+
+    def run_sync(self: "Execution[Blocking]") -> "list[list[Buffer[Blocking]]]":
+        """Run, and return once every device has finished. For the blocking client."""
+        if isinstance(self._session.driver, AsyncDriver):
+            raise InvalidArgument("run_sync would block the event loop; on the async client use `await run()`")
+        return self._session.driver.run(self._run())  # type: ignore[no-any-return]
+
+    @operation
+    async def submit(self) -> "list[list[Buffer[Mode]]]":
+        """Start the run, and return its buffers at once. If it fails, whatever uses them gets the error."""
+        return await self._submit()
+
+    async def _submit(self) -> list[list[Buffer[Any]]]:
+        outputs = await self._target.outputs_for(self._arguments[0], self._timeout)
+        if not outputs or any(spec.nbytes is None for spec in outputs):
+            return await self._run()  # Only the run can tell the shapes, or nothing could carry its error.
+        handles = self._new_handles()
+        self._consume(await self._session.submit(*self._request(handles)))
+        return [
+            [Buffer(handle, spec.dtype, spec.shape, device) for handle, spec in zip(row, outputs, strict=True)]  # type: ignore[arg-type]
+            for row, device in zip(handles, self._target.devices, strict=True)
+        ]
+
+    async def _run(self) -> list[list[Buffer[Any]]]:
+        handles = self._new_handles()
+        call = await self._session.ask(*self._request(handles), timeout=self._timeout)
+        self._consume(call)
+        values = iter(call.result().execute.outputs)
+        return [
+            [buffer_from(handle, next(values), device) for handle in row]
+            for row, device in zip(handles, self._target.devices, strict=True)
+        ]
+
+    async def _run_and_fetch(self) -> Outputs:
+        request, payload = self._request([])
+        request.expected_bytes = sum(spec.nbytes or 0 for spec in self._target.outputs.specs)
+        call = await self._session.ask(request, payload, timeout=self._timeout)
+        self._consume(call)
+        return read_outputs(call)
+
+    def _new_handles(self) -> list[list[Handle]]:
+        return [[self._session.new_handle("buffer") for _ in self._target.outputs.specs] for _ in self._target.devices]
+
+    def _request(self, results: list[list[Handle]]) -> tuple[pb.Request, Payload]:
+        values, payload = pack(self._arguments)
+        request = pb.Request()
+        request.execute.loaded = self._target.handle.within(self._session)
+        request.execute.inputs.extend(values)
+        options = request.execute.execution
+        options.CopyFrom(self._options)
+        options.SetInParent()
+        options.results.extend([handle.number for row in results for handle in row])
+        if self._context is not None:
+            options.context = self._context._handle.within(self._session)
+        return request, payload
+
+    def _consume(self, call: Call) -> None:
+        kept, specs = set(self._options.non_donatable_input_indices), self._target.inputs.specs
+        for arguments in self._arguments:
+            for index, value in zip(arguments.indices, arguments.values, strict=True):
+                if specs[index].donated and index not in kept and isinstance(value, Buffer):
+                    value._donated_to = call
+
+    def _copy(self) -> "Execution[Mode]":
+        changed = copy.copy(self)
+        changed._options = copy.copy(self._options)
+        return changed
+
+
+def _rows(inputs: Any, devices: int) -> Sequence[Sequence[Any]]:
+    """One list of inputs for each device."""
+    if inputs is None or (isinstance(inputs, list | tuple) and not inputs):
+        return [[]] * devices
+    if not isinstance(inputs, list | tuple):
+        inputs = [inputs]
+    rows = inputs if all(isinstance(row, list | tuple) for row in inputs) else [inputs]
+    if len({len(row) for row in rows}) > 1:
+        raise InvalidArgument(f"each device needs as many inputs as the others, but they have {list(map(len, rows))}")
+    if len(rows) != devices:
+        raise InvalidArgument(f"inputs were given for {len(rows)} devices, but the program runs on {devices}")
+    return rows

@@ -1,0 +1,92 @@
+"""`offrun serve`."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._errors import InvalidArgument
+from .._opening import require_server_extra
+from .options import option
+
+
+def serve(
+    host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, option("--port", "The gRPC port; 0 picks a free one.", min=0, max=65535)] = 8001,
+    token_file: Annotated[Path | None, option("--token-file", "Require one of its tokens, one a line.")] = None,
+    no_auth: Annotated[bool, option("--no-auth", "Serve a non-loopback address with no token.")] = False,
+    tls_cert: Annotated[Path | None, option("--tls-cert", "A PEM certificate chain; turns TLS on.")] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "The certificate's PEM private key.")] = None,
+    cache_dir: Annotated[
+        Path | None, option("--cache-dir", "Where compiled code is kept. [default: the user's cache folder]")
+    ] = None,
+    cache_bytes: Annotated[int, option("--cache-bytes", "The most that it holds; 0 is off.", min=0)] = 4 << 30,
+    cpu_devices: Annotated[int, option("--cpu-devices", "How many CPU devices to offer.", min=1, max=256)] = 1,
+    pjrt_plugin: Annotated[
+        list[str] | None, option("--pjrt-plugin", "Offer a PJRT plugin library as pjrt:NAME.", metavar="NAME=PATH")
+    ] = None,
+    pjrt_option: Annotated[
+        list[str] | None, option("--pjrt-option", "An option for a plugin's client.", metavar="NAME.KEY=VALUE")
+    ] = None,
+    allow_native_code: Annotated[
+        bool, option("--allow-native-code", "Let clients send programs that can run any code on this machine.")
+    ] = False,
+    max_request_bytes: Annotated[int, option("--max-request-bytes", "The largest request or tensor.", min=1)] = 16
+    << 30,
+    drain_seconds: Annotated[float, option("--drain-seconds", "How long a stop waits for work.", min=0)] = 30,
+    private: Annotated[bool, typer.Option("--private", hidden=True)] = False,
+) -> None:
+    """Start a server. It stops on SIGTERM or Ctrl-C, once accepted work is done."""
+    require_server_extra()
+    import platformdirs
+
+    from offrun_server.runtimes import RuntimeSettings
+    from offrun_server.server import serve
+    from offrun_server.settings import Settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("offrun").setLevel(logging.CRITICAL if private else logging.INFO)
+    cache = cache_dir or platformdirs.user_cache_path("offrun")
+    runtimes = RuntimeSettings(
+        cpu_devices=cpu_devices,
+        allow_native_code=allow_native_code or private,  # A private server runs as its only caller.
+        pjrt_plugins=_plugins(pjrt_plugin or []),
+        pjrt_options=_plugin_options(pjrt_option or []),
+        cache_dir=str(cache.absolute()) if cache_bytes else None,
+        cache_bytes=cache_bytes,
+    )
+    serve(
+        Settings(
+            host, port, token_file, no_auth, tls_cert, tls_key, max_request_bytes, drain_seconds, private, runtimes
+        )
+    )
+
+
+def _plugins(given: list[str]) -> dict[str, str]:
+    plugins = {}
+    for text in given:
+        match = re.fullmatch(r"([\w-]+)=(.+)", text)
+        if match is None:
+            raise InvalidArgument(f"--pjrt-plugin is {text!r}, but must be NAME=PATH")
+        path = Path(match[2]).expanduser().absolute()
+        if not path.is_file():
+            raise InvalidArgument(f"--pjrt-plugin {match[1]}: there is no file {path}")
+        plugins[match[1]] = str(path)
+    return plugins
+
+
+def _plugin_options(given: list[str]) -> dict[str, dict[str, Any]]:
+    options: dict[str, dict[str, Any]] = {}
+    for text in given:
+        match = re.fullmatch(r"([\w-]+)\.(\w+)=(.*)", text)
+        if match is None:
+            raise InvalidArgument(f"--pjrt-option is {text!r}, but must be NAME.KEY=VALUE")
+        try:
+            value = json.loads(match[3])
+        except ValueError:
+            value = match[3]
+        options.setdefault(match[1], {})[match[2]] = value
+    return options

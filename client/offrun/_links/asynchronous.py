@@ -1,0 +1,162 @@
+"""The async client's way to wait. Connecting and large transfers reuse the blocking code, on a thread."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from .._errors import Error, InvalidArgument, Unavailable
+from .._wire.pipes import LoopPoller
+from .blocking import BulkLanes
+from .lane import Call, Lane, Shared
+from .link import Link
+
+T = TypeVar("T")
+
+
+async def offload(work: Callable[[], T], discard: Callable[[T], object] = lambda result: None) -> T:
+    """Run `work` on a thread of its own, as a long call would starve a pool. A cancelled one's result is discarded."""
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="offrun-offload", daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        outcome.add_done_callback(lambda done: done.exception() or discard(done.result()))
+        raise
+
+
+class AsyncDriver:
+    """It follows the running loop, so a client outlives one `asyncio.run`."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.lane = Lane(shared)
+        self._bulk = BulkLanes(shared)
+        self._waiting: set[Call] = set()
+        self._bind(asyncio.get_running_loop())
+
+    def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._poller = LoopPoller(loop)
+        self._reconnecting: asyncio.Task[None] | None = None
+        self._flush_due = False
+
+    def _follow_running_loop(self) -> None:
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            if self._loop.is_running():
+                raise InvalidArgument("this client is in use on another thread's event loop; connect once a loop")
+            self.lane.drop(self.lane.link)
+            self._bind(loop)
+
+    @staticmethod
+    def run(work: Coroutine[Any, Any, T]) -> Any:
+        return work
+
+    async def connect(self) -> None:
+        link = await offload(functools.partial(self.lane.shared.dialer.open, self.lane.number), lambda it: it.close())
+        link.listen(self.lane.deliver, functools.partial(self._on_lost, link))
+        self.lane.attach(link)
+
+    @staticmethod
+    async def offload(work: Callable[[], T]) -> T:
+        return await offload(work)
+
+    def post(self, call: Call) -> None:
+        self._follow_running_loop()
+        self.lane.add(call)
+        if len(self.lane.pending) == 1:
+            self._flush()
+        elif not self._flush_due:
+            # Other tasks are probably about to call too, and one message can carry them all.
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+
+    async def wait(self, call: Call, deadline: float | None) -> None:
+        if call.response is not None:
+            return
+        self._follow_running_loop()
+        if self.lane.link is None:
+            self._flush()
+        done = self._loop.create_future()
+
+        def wake(_: None) -> None:
+            if not done.done():
+                done.set_result(None)
+
+        call.wake = wake
+        timer = None if deadline is None else self._loop.call_later(deadline - time.monotonic(), wake, None)
+        self._waiting.add(call)
+        try:
+            await done
+        finally:
+            self._waiting.discard(call)
+            if timer is not None:
+                timer.cancel()
+        if call.response is None:
+            raise call.too_late()
+
+    async def exchange(self, call: Call) -> None:
+        try:
+            self.post(call)
+            await self.wait(call, call.deadline)
+        except BaseException:
+            self.lane.abandon(call)
+            raise
+
+    async def exchange_bulk(self, call: Call) -> None:
+        lane = self._bulk.borrow()
+        try:
+            await offload(functools.partial(self._bulk.exchange, lane, call))
+        except asyncio.CancelledError:
+            lane.close()
+            lane.abandon(call)
+            raise
+        self._bulk.give_back(lane)
+
+    def from_sweeper(self, make_call: Callable[[], Call]) -> None:
+        if self._loop.is_running():
+            with contextlib.suppress(RuntimeError):  # It closed just now.
+                self._loop.call_soon_threadsafe(lambda: self.post(make_call()))
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self.lane.flush()
+        if self.lane.link is None:
+            if self._reconnecting is None or self._reconnecting.done():
+                self._reconnecting = self._loop.create_task(self._reconnect())
+        elif self.lane.link.shares_memory:
+            self._poller.expect()
+
+    def _on_lost(self, link: Link) -> None:
+        self.lane.drop(link)
+        if self.lane.closed:
+            self._fail_waiting(Unavailable("the client is closed"))
+        elif self.lane.pending and self._loop.is_running():
+            self._flush()
+
+    async def _reconnect(self) -> None:
+        try:
+            while self.lane.link is None:
+                await self.connect()
+                self.lane.flush()
+        except Error as error:
+            self._fail_waiting(error)
+
+    def _fail_waiting(self, error: Error) -> None:
+        # Submitted runs that nobody waits for stay, and go out on the next link.
+        for call in list(self._waiting):
+            if call.response is None:
+                self.lane.abandon(call)
+                call.fail(error)

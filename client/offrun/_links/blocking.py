@@ -1,0 +1,169 @@
+"""The blocking client's way to wait. Its coroutines never suspend, so `run` finishes one in a single step."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from .._errors import Error, Unavailable
+from .lane import Call, Lane, Shared
+
+T = TypeVar("T")
+
+_MAX_BULK_LANES = 16
+
+
+class BlockingLane(Lane):
+    """Whichever thread is waiting reads the link itself, and hands any other thread its reply."""
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._reader: dict[None, Call] = {}  # `setdefault` elects it in one step, which Ctrl-C cannot split.
+        self._followers: dict[Call, None] = {}
+
+    def wait(self, call: Call, deadline: float | None) -> None:
+        try:
+            while call.response is None:
+                remaining = None if deadline is None else deadline - time.monotonic()
+                if remaining is not None and remaining <= 0:
+                    raise call.too_late()
+                if self._reader.setdefault(None, call) is call:
+                    self._read(call, remaining)
+                else:
+                    self._follow(call, remaining)
+        finally:
+            if self._reader.get(None) is call:
+                del self._reader[None]
+            if self._followers:
+                self._followers.pop(call, None)
+                self._wake_next_reader()
+
+    def _read(self, call: Call, timeout: float | None) -> None:
+        if call.response is not None:  # The last reader delivered it just before leaving.
+            return
+        if self.closed:
+            raise Unavailable("the client is closed")
+        link = self.link
+        if link is None:
+            self._reconnect(call)
+            return
+        try:
+            self.deliver(link.receive(timeout))
+        except OSError:
+            self.drop(link)
+        except BaseException:  # Ctrl-C may have lost half a message.
+            self.drop(link)
+            raise
+
+    def _reconnect(self, call: Call) -> None:
+        try:
+            self.attach(self.shared.dialer.open(self.number, call.deadline))
+        except Unavailable as error:
+            if call.deadline is not None and time.monotonic() >= call.deadline:
+                raise call.too_late() from error
+            for follower in list(self._followers):  # Or each would go on to wait as long again.
+                self.abandon(follower)
+                follower.fail(error)
+            raise
+        self.flush()
+
+    def _follow(self, call: Call, timeout: float | None) -> None:
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        call.wake = bell.put
+        self._followers[call] = None
+        if call.response is None and self._reader:
+            with contextlib.suppress(queue.Empty):
+                bell.get(timeout=timeout and min(timeout, 3600))
+        del self._followers[call]
+
+    def _wake_next_reader(self) -> None:
+        if not self._reader:
+            for follower in list(self._followers):
+                if follower.response is None and follower.wake is not None:
+                    follower.wake(None)
+                    return
+
+    def exchange(self, call: Call) -> None:
+        try:
+            self.add(call)
+            self.flush()
+            self.wait(call, call.deadline)
+        except BaseException:
+            self.abandon(call)
+            raise
+
+
+class BulkLanes:
+    """Lanes that each carry one large call at a time."""
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._idle: list[BlockingLane] = []
+        self._slots = threading.Semaphore(_MAX_BULK_LANES)
+
+    def borrow(self) -> BlockingLane:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return BlockingLane(self._shared)
+
+    def exchange(self, lane: BlockingLane, call: Call) -> None:
+        """Closing the lane from another thread stops the transfer."""
+        try:
+            if not self._slots.acquire(timeout=call.deadline and max(call.deadline - time.monotonic(), 0)):
+                raise call.too_late()
+            try:
+                lane.exchange(call)
+            finally:
+                self._slots.release()
+        except BaseException:
+            lane.close()
+            raise
+
+    def give_back(self, lane: BlockingLane) -> None:
+        if len(self._idle) < _MAX_BULK_LANES:
+            self._idle.append(lane)
+        else:
+            lane.close()
+
+
+class BlockingDriver:
+    def __init__(self, shared: Shared) -> None:
+        self.lane = BlockingLane(shared)
+        self._bulk = BulkLanes(shared)
+
+    @staticmethod
+    def run(work: Coroutine[Any, Any, T]) -> Any:
+        try:
+            work.send(None)
+        except StopIteration as finished:
+            return finished.value
+        raise AssertionError("a blocking operation suspended")
+
+    async def connect(self) -> None:
+        self.lane.attach(self.lane.shared.dialer.open(self.lane.number))
+
+    @staticmethod
+    async def offload(work: Callable[[], T]) -> T:
+        return work()
+
+    def post(self, call: Call) -> None:
+        self.lane.add(call)
+        self.lane.flush()
+
+    async def wait(self, call: Call, deadline: float | None) -> None:
+        self.lane.wait(call, deadline)
+
+    async def exchange(self, call: Call) -> None:
+        self.lane.exchange(call)
+
+    async def exchange_bulk(self, call: Call) -> None:
+        lane = self._bulk.borrow()
+        self._bulk.exchange(lane, call)
+        self._bulk.give_back(lane)
+
+    def from_sweeper(self, make_call: Callable[[], Call]) -> None:
+        with contextlib.suppress(Error):
+            self.lane.exchange(make_call())

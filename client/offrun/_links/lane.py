@@ -1,0 +1,197 @@
+"""A lane is an ordered sequence of calls that outlives its links: what one link lost, the next carries again."""
+
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from .._dtypes import Array
+from .._errors import DeadlineExceeded, Error, Unavailable, error_for
+from .._wire.messages import Attachment, Lent, encode
+from .._wire.regions import INLINE_BYTES, Region, RegionPool
+from .._wire.tensors import NOTHING, Payload, aligned_copy
+from ..v1 import execution_pb2 as pb
+from .dialer import Dialer
+from .link import Link, Replies
+
+# A call that moves this much gets a lane to itself.
+BULK_BYTES = 4 << 20
+# Each result that stays in shared memory holds descriptors, so further ones are copied out.
+_MAX_RESULTS_IN_REGIONS = 8
+_MAX_SENDS = 100
+
+
+class Call:
+    """A request, and in time its response."""
+
+    __slots__ = ("attachment", "deadline", "payload", "region", "request", "response", "sends", "wake")
+
+    def __init__(self, request: pb.Request, payload: Payload, deadline: float | None) -> None:
+        self.request, self.payload, self.deadline = request, payload, deadline
+        self.response: pb.Response | None = None
+        self.attachment: Any = None
+        self.region: Region | None = None
+        self.sends = 0
+        self.wake: Callable[[None], object] | None = None
+
+    def fail(self, error: Error) -> None:
+        self.response = pb.Response(error=pb.Error(reason=error.reason, message=str(error)))
+        if self.wake is not None:
+            self.wake(None)
+
+    @property
+    def failed(self) -> bool:
+        return self.response is not None and self.response.HasField("error")
+
+    def result(self) -> pb.Response:
+        response = self.response
+        assert response is not None
+        if response.HasField("error"):
+            raise error_for(response.error.reason, response.error.message)
+        return response
+
+    def too_late(self) -> DeadlineExceeded:
+        if not self.request.timeout:
+            return DeadlineExceeded("the timeout passed while waiting for earlier submitted runs to finish")
+        return DeadlineExceeded(f"no answer within the timeout of {self.request.timeout:g} s")
+
+
+class Shared:
+    """What all of a client's lanes have in common."""
+
+    def __init__(self, dialer: Dialer) -> None:
+        self.dialer = dialer
+        self.lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+        self.lane_numbers = itertools.count(1)
+        # News for the server, which rides on the next request.
+        self.settled: deque[int] = deque()
+        self.dropped: deque[int] = deque()
+        self.regions = RegionPool()
+
+    def close(self) -> None:
+        self.dialer.closed = True
+        for lane in list(self.lanes):
+            lane.close()
+
+
+_results_in_regions: weakref.WeakSet[Region] = weakref.WeakSet()
+
+
+def _never_reuse_results() -> None:
+    # A forked child shares these pages, and would see its copy of a result change.
+    for region in list(_results_in_regions):
+        region.pool = None
+
+
+os.register_at_fork(before=_never_reuse_results)
+
+
+def own_memory(attachment: Any) -> Array:
+    """A response's bytes, as aligned memory that is the caller's for as long as it likes."""
+    if isinstance(attachment, bytes):
+        return aligned_copy(attachment)
+    if not isinstance(attachment, Region):
+        return attachment  # type: ignore[no-any-return]
+    if len(_results_in_regions) >= _MAX_RESULTS_IN_REGIONS or attachment.size * 4 < attachment.segment.capacity:
+        return aligned_copy(attachment.memory)
+    _results_in_regions.add(attachment)
+    return attachment.memory
+
+
+class Lane:
+    """Keeps the books. Subclasses add the waiting."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.number = next(shared.lane_numbers)
+        self.link: Link | None = None
+        self.closed = False
+        self.pending: dict[int, Call] = {}
+        self._unsent: deque[Call] = deque()
+        self._sending = threading.RLock()
+        shared.lanes.add(self)
+
+    def add(self, call: Call) -> None:
+        with self._sending:
+            self.pending[call.request.id] = call
+            self._unsent.append(call)
+
+    def abandon(self, call: Call) -> None:
+        """Nobody wants the answer any more. The request may never have arrived, so its news goes out again."""
+        self.pending.pop(call.request.id, None)
+        self.shared.settled.extend([call.request.id, *call.request.settled])
+        self.shared.dropped.extend(call.request.dropped)
+
+    def attach(self, link: Link) -> None:
+        with self._sending:
+            self._unsent = deque(self.pending.copy().values())
+            self.link = link
+        if self.closed:
+            self.drop(link)
+
+    def drop(self, link: Link | None) -> None:
+        if link is not None:
+            if self.link is link:
+                self.link = None
+            link.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self.drop(self.link)
+
+    def flush(self) -> None:
+        with self._sending:
+            link, unsent = self.link, self._unsent
+            if link is None or not unsent:
+                return
+            try:
+                parcels, bulk = [], False
+                while unsent:
+                    call = unsent.popleft()
+                    call.sends += 1
+                    if call.sends > _MAX_SENDS and self.pending.pop(call.request.id, None):
+                        call.fail(Unavailable(f"the connection broke each of {_MAX_SENDS} times that this was sent"))
+                    elif call.request.id in self.pending:
+                        parcels.append((call.request, self._attachment(call, link)))
+                        bulk = call.payload.size >= BULK_BYTES
+                # Only a bulk lane may read the caller's arrays later, as it closes when its call is abandoned.
+                messages = encode(pb.ClientMessage, "requests", parcels)
+                link.send(messages if bulk else list(messages))
+            except OSError:
+                self.drop(link)
+            except BaseException:  # Ctrl-C may have cut a message in two.
+                self.drop(link)
+                raise
+
+    def _attachment(self, call: Call, link: Link) -> Attachment | Payload:
+        payload = call.payload
+        needed = max(payload.size, call.request.expected_bytes)
+        call.region = None
+        if needed > INLINE_BYTES and link.shares_memory:
+            # It gets a pool only once the server has answered, since until then a worker may write to it.
+            call.region = Region(self.shared.regions.take(needed), payload.size)
+            payload.write(call.region.memory)
+            return call.region
+        return payload.tobytes() if payload.size <= link.inline_bytes else payload
+
+    def deliver(self, replies: Replies) -> None:
+        for response, attachment in replies:
+            call = self.pending.get(response.id)
+            if call is None:
+                continue
+            if call.region is not None and not response.HasField("error"):
+                call.region.pool = self.shared.regions
+                if isinstance(attachment, Lent):
+                    call.region.size, attachment = attachment.size, call.region
+            if isinstance(attachment, Region):
+                attachment.pool = self.shared.regions
+            call.attachment, call.response, call.region = attachment, response, None
+            call.payload = NOTHING
+            self.pending.pop(response.id, None)
+            if call.request.once:
+                self.shared.settled.append(response.id)
+            if call.wake is not None:
+                call.wake(None)

@@ -1,0 +1,86 @@
+"""Every call that only Linux has, with the portable way beside it."""
+
+import contextlib
+import ctypes
+import fcntl
+import math
+import os
+import platform
+import secrets
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+LINUX = sys.platform == "linux"
+# Without seals a peer could shrink a region under us, and the next read of it would kill the process.
+SEALED_MEMORY = LINUX and hasattr(os, "memfd_create")
+
+
+def create_shared_memory(size: int) -> int:
+    """Return the descriptor of `size` zero bytes that have no name, so that a crash leaves nothing behind."""
+    if SEALED_MEMORY:
+        descriptor = os.memfd_create("offrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.ftruncate(descriptor, size)
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        return descriptor
+    with tempfile.TemporaryFile() as file:
+        file.truncate(size)
+        return os.dup(file.fileno())
+
+
+def cannot_shrink(descriptor: int) -> bool:
+    try:
+        return SEALED_MEMORY and bool(fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK)
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def unix_socket_address() -> Iterator[bytes]:
+    """An unused address. On Linux it is abstract, so that even a killed server leaves no file."""
+    if LINUX:
+        yield b"\0offrun-" + secrets.token_hex(16).encode()
+    else:
+        with tempfile.TemporaryDirectory(prefix="offrun-") as folder:
+            yield os.fsencode(folder) + b"/socket"
+
+
+def die_with_parent() -> None:
+    """Elsewhere a worker exits when its control socket closes, which needs the GIL."""
+    if LINUX:
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, within its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if LINUX else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such cgroup version, or a quota of "max".
+            quota, period = map(int, " ".join((cgroups / name).read_text() for name in files).split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def cpu_features() -> str:
+    """What compiled code may depend on."""
+    if not LINUX:
+        return platform.platform()
+    first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    return "\n".join(line for line in first_core.splitlines() if line.startswith(("flags", "Features", "model")))
+
+
+# For the server's own processes. glibc maps every large block afresh, and writing to fresh pages is nine
+# times slower than to reused ones. With these it keeps freed blocks until `return_freed_memory`.
+MALLOC_ENVIRONMENT = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"
+    f":glibc.malloc.trim_threshold={1 << 30}"
+}
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

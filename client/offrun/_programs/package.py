@@ -1,0 +1,79 @@
+"""Packages: a program, its signature and its weights in one zip file. docs/programs.md has the format."""
+
+import io
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._array_ops import checked_shape
+from .._dtypes import Array, checked_dtype
+from .._errors import InvalidArgument, Unsupported
+from .._files import replacing
+from .._signature import TensorSpec
+from .source import Source
+
+FORMAT_VERSION = 1
+_MANIFEST = "offrun.json"
+
+
+def is_package(data: bytes) -> bool:
+    """The manifest is the first member, so that even a truncated package is known for one."""
+    return data.startswith(b"PK\x03\x04") and data[30:].startswith(_MANIFEST.encode())
+
+
+def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
+    from google.protobuf import json_format
+
+    # The runtime belongs to the server that was asked, and the next may not have it.
+    source.settings.ClearField("runtime")
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "inputs": [_describe(spec) for spec in inputs],
+        "outputs": [_describe(spec) for spec in outputs],
+        "files": list(source.files),
+        "weights": [
+            {"input": key, "dtype": array.dtype.name, "shape": array.shape} for key, array in source.params.items()
+        ],
+        "settings": json_format.MessageToDict(source.settings, preserving_proto_field_name=True),
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+        for folder, arrays in (("files", source.files), ("weights", source.params)):
+            for number, array in enumerate(arrays.values()):
+                archive.writestr(f"{folder}/{number}", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _describe(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "dtype": None if spec.dtype is None else spec.dtype.name, "shape": spec.shape}
+
+
+def read_package(data: bytes, origin: str) -> Source:
+    from google.protobuf import json_format
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            manifest = json.loads(_member(archive, _MANIFEST).tobytes())
+            if manifest["format_version"] != FORMAT_VERSION:
+                raise Unsupported(
+                    f"{origin} is a package of format {manifest['format_version']}, "
+                    f"but this offrun reads format {FORMAT_VERSION}; upgrade offrun"
+                )
+            source = Source({name: _member(archive, f"files/{n}") for n, name in enumerate(manifest["files"])})
+            for number, weight in enumerate(manifest["weights"]):
+                flat = _member(archive, f"weights/{number}").view(checked_dtype(weight["dtype"]))
+                source.params[weight["input"]] = flat.reshape(checked_shape(weight["shape"]))
+            json_format.ParseDict(manifest["settings"], source.settings)
+    except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, RuntimeError, json_format.Error) as error:
+        raise InvalidArgument(f"{origin} is a damaged package: {error}") from None
+    return source
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> Array:
+    # A compressed member could expand without bound.
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} is compressed")
+    return np.frombuffer(archive.read(name), np.uint8)

@@ -1,0 +1,207 @@
+"""A client's conversation with a server, written once as coroutines for both drivers."""
+
+import itertools
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import NoReturn
+
+from ._errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
+from ._links.asynchronous import AsyncDriver
+from ._links.blocking import BlockingDriver
+from ._links.dialer import Dialer
+from ._links.lane import BULK_BYTES, Call, Shared
+from ._sweeper import Sweeper
+from ._wire.tensors import NOTHING, Payload
+from .v1 import execution_pb2 as pb
+
+# Bounds the submitted runs in flight. Each takes a slot, and one more for every 256 KiB that it carries.
+_WINDOW = 256
+_HEARTBEAT_SECONDS = 20.0
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise InvalidArgument(f"timeout is {timeout!r}, but must be a positive number of seconds, or None")
+    return None if timeout == float("inf") else timeout
+
+
+class Session:
+    def __init__(
+        self,
+        dialer: Dialer,
+        driver: type[BlockingDriver] | type[AsyncDriver],
+        timeout: float | None,
+        stop_server: Callable[[], None] | None = None,
+    ) -> None:
+        self.timeout = checked_timeout(timeout)
+        self.dialer = dialer
+        self._shared = Shared(dialer)
+        self.driver = driver(self._shared)
+        self._numbers = itertools.count(1)
+        self._window: deque[Call | None] = deque()
+        self._forked = False
+        # The heartbeat finds a dropped connection while the caller is idle, in time to save the lease.
+        heartbeat = min(max(dialer.keep_for / 3, 0.1), _HEARTBEAT_SECONDS)
+        self._next_heartbeat = time.monotonic() + heartbeat
+        self._heartbeat = heartbeat
+        self._last_news: Call | None = None
+        self._sweeper = Sweeper(self._send_news, 0.02, at_least_every=heartbeat)
+        self._end = weakref.finalize(self, _end, self._shared, self._sweeper, stop_server)
+        _sessions.add(self)
+
+    async def open(self) -> None:
+        try:
+            await self.driver.connect()
+        except BaseException:
+            self._end()
+            raise
+        self._sweeper.start()
+
+    async def close(self) -> None:
+        await self.driver.offload(self._end)
+
+    async def ask(
+        self, request: pb.Request, payload: Payload = NOTHING, *, timeout: float | None, repeatable: bool = False
+    ) -> Call:
+        """Send a request and wait for its answer. A `repeatable` one may run twice if a connection breaks."""
+        call = self._call(request, payload, timeout, repeatable)
+        if payload.size < BULK_BYTES and request.expected_bytes < BULK_BYTES:
+            self._add_news(request)
+            await self.driver.exchange(call)
+        else:
+            if any(call and call.response is None for call in self._window.copy()):
+                # This lane could overtake them, so first see that the server has them.
+                await self.ask(pb.Request(release=pb.ReleaseRequest()), timeout=timeout, repeatable=True)
+            await self.driver.exchange_bulk(call)
+        call.result()
+        return call
+
+    async def submit(self, request: pb.Request, payload: Payload) -> Call:
+        """Send a request and do not wait, unless it is large or too many are in flight."""
+        if payload.size >= BULK_BYTES:
+            return await self.ask(request, payload, timeout=self.timeout)
+        while len(self._window) >= _WINDOW:
+            await self._wait_for_oldest()
+        # A resend must not read the caller's arrays again.
+        call = self._call(request, Payload.of_bytes(payload.tobytes()), None, repeatable=False)
+        self._add_news(request)
+        self.driver.post(call)
+        self._window.extend([None] * (payload.size >> 18))
+        self._window.append(call)
+        return call
+
+    async def _wait_for_oldest(self) -> None:
+        oldest = self._window.popleft()
+        if oldest is not None and oldest.response is None:
+            try:
+                await self.driver.wait(oldest, self.timeout and time.monotonic() + self.timeout)
+            except BaseException:
+                self._window.appendleft(oldest)
+                raise
+
+    def _call(self, request: pb.Request, payload: Payload, timeout: float | None, repeatable: bool) -> Call:
+        if self.dialer.closed:
+            raise Unavailable(
+                "this client was made before a fork; connect again in the child process"
+                if self._forked
+                else "the client is closed"
+            )
+        if payload.size > self.dialer.max_request_bytes:
+            raise ResourceExhausted(
+                f"the request carries {payload.size} bytes, "
+                f"but the server's --max-request-bytes is {self.dialer.max_request_bytes}"
+            )
+        request.id = next(self._numbers)
+        if not repeatable:
+            request.once = True
+        if timeout is None:
+            return Call(request, payload, None)
+        request.timeout = timeout
+        return Call(request, payload, time.monotonic() + timeout)
+
+    def _add_news(self, request: pb.Request) -> None:
+        settled, dropped = self._shared.settled, self._shared.dropped
+        try:
+            while settled:
+                request.settled.append(settled.popleft())
+            while dropped:
+                request.dropped.append(dropped.popleft())
+        except IndexError:  # Another thread took the last one.
+            pass
+
+    def _send_news(self) -> None:
+        """Runs on the sweeper's thread, for news that no request of the caller's has carried."""
+        due = time.monotonic() >= self._next_heartbeat
+        if not self.dialer.closed and (due or self._shared.dropped or self._shared.settled):
+            self._next_heartbeat = time.monotonic() + self._heartbeat / 2
+            self.driver.from_sweeper(self._news_call)
+
+    def _news_call(self) -> Call:
+        if self._last_news is not None and self._last_news.response is None:
+            self.driver.lane.abandon(self._last_news)
+        request = pb.Request(id=next(self._numbers), release=pb.ReleaseRequest())
+        self._add_news(request)
+        self._last_news = Call(request, NOTHING, None)
+        return self._last_news
+
+    def new_handle(self, kind: str) -> "Handle":
+        number = self.dialer.last_handle = next(self._numbers)
+        return Handle(self, number, kind)
+
+    def drop(self, number: int) -> None:
+        """Safe in a finalizer."""
+        self._shared.dropped.append(number)
+        self._sweeper.wake()
+
+
+def _end(shared: Shared, sweeper: Sweeper, stop_server: Callable[[], None] | None) -> None:
+    sweeper.stop()
+    shared.close()
+    (stop_server or shared.dialer.end_lease)()
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _disown_sessions() -> None:
+    """A forked child must neither write to its parent's connections nor end its leases."""
+    for session in list(_sessions):
+        session._forked = session.dialer.closed = True
+        session._end.detach()
+
+
+os.register_at_fork(after_in_child=_disown_sessions)
+
+
+class Handle:
+    """Owns one thing on the server, and frees it when it is dropped."""
+
+    __slots__ = ("deleted", "kind", "number", "session")
+
+    def __init__(self, session: Session, number: int, kind: str) -> None:
+        self.session, self.number, self.kind = session, number, kind
+        self.deleted = False
+
+    def within(self, session: Session) -> int:
+        """The number to send. Clients number their handles alike, so another's would name the wrong thing."""
+        if session is not self.session:
+            raise NotFound(f"this {self.kind} belongs to another client")
+        if self.deleted:
+            raise NotFound(f"this {self.kind} was deleted")
+        return self.number
+
+    async def delete(self) -> None:
+        if not self.deleted and not self.session.dialer.closed:
+            request = pb.Request(release=pb.ReleaseRequest(handles=[self.number]))
+            await self.session.ask(request, timeout=self.session.timeout, repeatable=True)
+        self.deleted = True
+
+    def __del__(self) -> None:
+        if not self.deleted:
+            self.session.drop(self.number)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {self.kind} on a server cannot be pickled or deep-copied")

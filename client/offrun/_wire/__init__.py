@@ -1,0 +1,1 @@
+"""The wire format, shared by the SDK, the server's front process and its workers."""

@@ -1,0 +1,160 @@
+"""How requests and responses, with their attachments, become messages and back. Every link uses this."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from .._dtypes import Array
+from .regions import Region, Segment
+from .tensors import Payload
+
+CHUNK_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 128 << 20
+MAX_REGIONS_PER_MESSAGE = 32
+_CHUNK_TAG = b"\x12"  # Field 2 of ClientMessage and of ServerMessage, with a length.
+
+
+class ProtocolError(ConnectionError):
+    """The peer sent something that cannot be read. The link is of no more use."""
+
+
+class Lent(NamedTuple):
+    """An attachment that starts the region which came with the request."""
+
+    size: int
+
+
+Attachment: TypeAlias = bytes | Region
+Message: TypeAlias = tuple[bytes, Sequence[Region]]
+
+
+def memory_of(attachment: Attachment) -> Array | bytes:
+    return attachment if isinstance(attachment, bytes) else attachment.memory
+
+
+def encode(
+    envelope: Callable[[], Any], field: str, parcels: Iterable[tuple[Any, Attachment | Payload | Lent]]
+) -> Iterator[Message]:
+    """Put as many items as fit in each message. Bytes go inline, and a `Payload` follows in chunks."""
+    message = envelope()
+    items = getattr(message, field)
+    regions: list[Region] = []
+    size = 0
+    for item, attachment in parcels:
+        items.append(item)
+        if isinstance(attachment, bytes):
+            if attachment:
+                items[-1].attachment = attachment
+                size += len(attachment)
+            if size < CHUNK_BYTES:
+                continue
+        elif isinstance(attachment, Lent):
+            items[-1].lent_region = attachment.size
+            continue
+        elif isinstance(attachment, Region):
+            items[-1].region = attachment.size
+            regions.append(attachment)
+            if len(regions) < MAX_REGIONS_PER_MESSAGE:
+                continue
+        else:
+            items[-1].chunked = attachment.size
+        yield message.SerializeToString(), regions
+        if isinstance(attachment, Payload):
+            yield from _chunks(attachment)
+        message, regions, size = envelope(), [], 0
+        items = getattr(message, field)
+    if items:
+        yield message.SerializeToString(), regions
+
+
+def _chunks(payload: Payload) -> Iterator[Message]:
+    # Written by hand, a chunk is still valid protobuf, and saves two copies of every byte on each side.
+    parts: list[memoryview] = []
+    room = CHUNK_BYTES
+    for piece in payload.pieces():
+        while len(piece) >= room:
+            yield b"".join([_chunk_header(CHUNK_BYTES), *parts, piece[:room]]), ()
+            piece, parts, room = piece[room:], [], CHUNK_BYTES
+        parts.append(piece)
+        room -= len(piece)
+    if room < CHUNK_BYTES:
+        yield b"".join([_chunk_header(CHUNK_BYTES - room), *parts]), ()
+
+
+def _chunk_header(size: int) -> bytes:
+    header = bytearray(_CHUNK_TAG)
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
+
+
+def _chunk_content(message: bytes) -> memoryview:
+    for header_size in range(2, min(7, len(message) + 1)):
+        header = _chunk_header(len(message) - header_size)
+        if len(header) == header_size and message.startswith(header):
+            return memoryview(message)[header_size:]
+    raise ProtocolError("an attachment is unfinished, so the next message must be a chunk and nothing else")
+
+
+class Decoder:
+    """Turns a link's messages back into items and their attachments.
+
+    A region is as its sender described it, so the receiver must check it. `reserve` gives the memory that an
+    item's chunks land in, or None to throw them away.
+    """
+
+    def __init__(
+        self,
+        parse: Callable[[bytes], Any],
+        field: str,
+        segments: deque[Segment],
+        reserve: Callable[[Any], Region | Array | None] = lambda item: None,
+    ) -> None:
+        self._parse, self._field, self._segments, self._reserve = parse, field, segments, reserve
+        self._unfinished: tuple[Any, Region | Array | None] | None = None
+        self._memory: memoryview | None = None
+        self._missing = 0
+
+    def feed(self, message: bytes) -> list[tuple[Any, Any]]:
+        if self._unfinished is not None:
+            return self._add_chunk(self._unfinished, _chunk_content(message))
+        try:
+            items = getattr(self._parse(message), self._field)
+        except DecodeError as error:
+            raise ProtocolError(f"the message is not valid protobuf: {error}") from None
+        parcels: list[tuple[Any, Any]] = []
+        for item in items:
+            if self._unfinished is not None:
+                raise ProtocolError("an item with a chunked attachment must be the last in its message")
+            kind = item.WhichOneof("attached")
+            if kind == "attachment" or kind is None:
+                parcels.append((item, item.attachment))
+            elif kind == "lent_region":
+                parcels.append((item, Lent(item.lent_region)))
+            elif kind == "region":
+                if not self._segments:
+                    raise ProtocolError("an item names a region, but no descriptor came with it")
+                parcels.append((item, Region(self._segments.popleft(), item.region)))
+            elif item.chunked == 0:
+                parcels.append((item, b""))
+            else:
+                target = self._reserve(item)
+                self._unfinished, self._missing = (item, target), item.chunked
+                if target is not None:
+                    self._memory = (target.memory if isinstance(target, Region) else target).data
+        return parcels
+
+    def _add_chunk(self, parcel: tuple[Any, Any], chunk: memoryview) -> list[tuple[Any, Any]]:
+        if len(chunk) > self._missing:
+            raise ProtocolError(f"a chunk has {len(chunk)} bytes, but its attachment lacks only {self._missing}")
+        self._missing -= len(chunk)
+        if self._memory is not None:
+            self._memory[: len(chunk)] = chunk
+            self._memory = self._memory[len(chunk) :]
+        if self._missing:
+            return []
+        self._unfinished = self._memory = None
+        return [] if parcel[1] is None else [parcel]

@@ -1,0 +1,210 @@
+"""Messages over a Unix socket, each after its length, with regions passed as descriptors."""
+
+import array
+import asyncio
+import contextlib
+import os
+import select
+import socket
+import struct
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+from .. import _platform
+from .messages import MAX_MESSAGE_BYTES, MAX_REGIONS_PER_MESSAGE, Message, ProtocolError
+from .regions import Segment
+
+# Waking a sleeping core costs more than a small call does, so a process that expects a message polls this long
+# before it sleeps. It yields the CPU as it polls.
+POLL_SECONDS = 300e-6 if _platform.usable_cores() > 1 else 0.0
+
+_LENGTH = struct.Struct("<I")
+_ANCILLARY_BYTES = socket.CMSG_SPACE(4 * MAX_REGIONS_PER_MESSAGE)
+
+
+class _HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+def _send_some(sock: socket.socket, data: bytes | memoryview, files: Sequence[_HasDescriptor]) -> int:
+    if not files:
+        return sock.send(data)
+    return socket.send_fds(sock, [data], [file.fileno() for file in files])
+
+
+class Reader:
+    """Splits what arrives on a socket into messages. Descriptors queue in `segments`, ahead of their messages."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.segments: deque[Segment] = deque()
+        self.max_message_bytes = MAX_MESSAGE_BYTES
+        self._socket = sock
+        self._window = [memoryview(bytearray(1 << 17))]
+        self._partial = bytearray()
+
+    def read(self) -> list[bytes]:
+        count, ancillary, flags, _ = self._socket.recvmsg_into(self._window, _ANCILLARY_BYTES)
+        if ancillary or flags:
+            self._take_descriptors(ancillary, flags)
+        if not count:
+            raise ConnectionResetError("the peer closed the connection")
+        window, partial = self._window[0], self._partial
+        if not partial and count >= 4 and _LENGTH.unpack_from(window)[0] == count - 4:
+            return [bytes(window[4:count])]
+
+        partial += window[:count]
+        messages, start = [], 0
+        while len(partial) - start >= 4:
+            (length,) = _LENGTH.unpack_from(partial, start)
+            if length > self.max_message_bytes:
+                raise ProtocolError(f"a message has {length} bytes, but the most is {self.max_message_bytes}")
+            if len(partial) - start - 4 < length:
+                break
+            messages.append(bytes(memoryview(partial)[start + 4 : start + 4 + length]))
+            start += 4 + length
+        del partial[:start]
+        return messages
+
+    def _take_descriptors(self, ancillary: list[tuple[int, int, bytes]], flags: int) -> None:
+        for level, kind, data in ancillary:
+            if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
+                self.segments.extend(map(Segment, array.array("i", data)))
+        if flags & socket.MSG_CTRUNC or len(self.segments) > 2 * MAX_REGIONS_PER_MESSAGE:
+            raise ProtocolError("too many descriptors arrived")
+
+
+class BlockingPipe:
+    """For one reading thread and one writing thread at a time."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self.reader = Reader(sock)
+        self._poll = select.poll()
+        self._poll.register(sock, select.POLLIN)
+
+    def send(self, messages: Iterable[Message]) -> None:
+        for data, regions in messages:
+            frame = _LENGTH.pack(len(data)) + data
+            sent = _send_some(self.socket, frame, regions)
+            if sent < len(frame):
+                self.socket.sendall(memoryview(frame)[sent:])
+
+    def receive(self, timeout: float | None = None, poll_for: float = POLL_SECONDS) -> list[bytes]:
+        """The messages that one read completes, which may be none."""
+        ready, now = self._poll.poll, time.perf_counter
+        give_up = now() + poll_for
+        while not ready(0):
+            if now() > give_up:
+                if not ready(None if timeout is None else min(max(timeout, 0), 3600) * 1000):
+                    return []
+                break
+            os.sched_yield()
+        return self.reader.read()
+
+    def shut_down(self) -> None:
+        """Safe from any thread. The descriptor stays open, so that no reader can meet a reused number."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        self.socket.close()
+
+
+class LoopPipe:
+    """A socket served by the running event loop. asyncio's own transports cannot pass descriptors."""
+
+    def __init__(
+        self, sock: socket.socket, reader: Reader, on_message: Callable[[bytes], None], on_close: Callable[[], None]
+    ) -> None:
+        self.closed = False
+        self._socket, self._reader = sock, reader
+        self._on_message, self._on_close = on_message, on_close
+        self._loop = asyncio.get_running_loop()
+        self._backlog: deque[Iterator[Message]] = deque()
+        self._current: tuple[bytes | memoryview, Sequence[Any]] | None = None
+        self._blocked = False
+        sock.setblocking(False)
+        self._loop.add_reader(sock.fileno(), self._read)
+
+    @property
+    def backlog(self) -> int:
+        """How many calls to `send` still wait for the peer to read."""
+        return len(self._backlog)
+
+    def send(self, messages: Iterable[Message]) -> None:
+        if not self.closed:
+            self._backlog.append(iter(messages))
+            if not self._blocked:
+                self._write()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        if not self._loop.is_closed():
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
+        self._backlog.clear()
+        self._reader.segments.clear()
+        self._current = None
+        on_close = self._on_close
+        del self._on_message, self._on_close  # They refer to the owner, which must not wait for a collection.
+        on_close()
+
+    def _read(self) -> None:
+        try:
+            for message in self._reader.read():
+                if not self.closed:
+                    self._on_message(message)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.close()
+
+    def _write(self) -> None:
+        try:
+            while self._backlog:
+                if self._current is None:
+                    message = next(self._backlog[0], None)
+                    if message is None:
+                        self._backlog.popleft()
+                        continue
+                    self._current = _LENGTH.pack(len(message[0])) + message[0], message[1]
+                frame, regions = self._current
+                sent = _send_some(self._socket, frame, regions)
+                self._current = None if sent == len(frame) else (memoryview(frame)[sent:], ())
+        except BlockingIOError:
+            if not self._blocked:
+                self._blocked = True
+                self._loop.add_writer(self._socket.fileno(), self._write)
+        except OSError:
+            self.close()
+        else:
+            if self._blocked:
+                self._blocked = False
+                self._loop.remove_writer(self._socket.fileno())
+
+
+class LoopPoller:
+    """Keeps an event loop from sleeping for `POLL_SECONDS` after each `expect`."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._until = 0.0
+        self._polling = False
+
+    def expect(self) -> None:
+        self._until = time.perf_counter() + POLL_SECONDS
+        if not self._polling and POLL_SECONDS:
+            self._polling = True
+            self._loop.call_soon(self._poll)
+
+    def _poll(self) -> None:
+        if time.perf_counter() < self._until:
+            os.sched_yield()
+            self._loop.call_soon(self._poll)
+        else:
+            self._polling = False

@@ -1,0 +1,146 @@
+"""Tensors on the wire: descriptions in the message, and all their bytes in one attachment."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._array_ops import checked_shape
+from .._dtypes import Array, DType, Shape, dtype_from_proto, dtype_to_proto, format_type
+from .._errors import InvalidArgument
+from ..v1 import tensor_pb2
+
+# XLA reads an input in place only at this alignment, and JAX imports one without a copy only at it.
+ALIGNMENT = 64
+
+
+class Layout(NamedTuple):
+    """A checked description. Its tensor lies within the first `end` bytes."""
+
+    dtype: DType
+    shape: Shape
+    offset: int
+    strides: Shape | None  # In bytes.
+    end: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def view(self, memory: Array | bytes) -> Array:
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+
+
+def read_layout(tensor: tensor_pb2.Tensor, available: int, what: str = "the tensor") -> Layout:
+    """Check a description from the wire against the number of bytes that came with it."""
+    try:
+        return _read_layout(tensor, available)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{what}: {error}") from None
+
+
+def _read_layout(tensor: tensor_pb2.Tensor, available: int) -> Layout:
+    dtype, shape = dtype_from_proto(tensor.dtype), checked_shape(tensor.shape)
+    if tensor.device.device_type not in (0, 1):
+        raise InvalidArgument(f"its device type is {tensor.device.device_type}, but must be the CPU, 1")
+    if tensor.strides and len(tensor.strides) != len(shape):
+        raise InvalidArgument(f"it has {len(shape)} axes, but {len(tensor.strides)} strides")
+    if 0 in shape:
+        return Layout(dtype, shape, 0, None, 0)
+
+    strides = None
+    start = offset = tensor.byte_offset
+    end = offset + math.prod(shape) * dtype.itemsize
+    if tensor.strides:
+        # An axis of size 1 may have any stride, even one that would overflow.
+        strides = tuple(step * dtype.itemsize * (size > 1) for size, step in zip(shape, tensor.strides, strict=True))
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        start += sum(reach for reach in reaches if reach < 0)
+        end = offset + sum(reach for reach in reaches if reach > 0) + dtype.itemsize
+    if start < 0 or end > available:
+        raise InvalidArgument(f"{format_type(dtype, shape)} spans bytes {start} to {end}, but there are {available}")
+    return Layout(dtype, shape, offset, strides, end)
+
+
+def describe(dtype: DType, shape: Shape, offset: int = 0) -> tensor_pb2.Tensor:
+    return tensor_pb2.Tensor(dtype=dtype_to_proto(dtype), shape=shape, byte_offset=offset)
+
+
+class Packing(NamedTuple):
+    """Where compact tensors of some types go in an attachment. The descriptions are shared, so copy to change."""
+
+    tensors: list[tensor_pb2.Tensor]
+    offsets: list[int]
+    gaps: list[bytes]  # The padding before each.
+    size: int
+
+
+@functools.lru_cache(256)
+def packing_for(types: tuple[tuple[DType, Shape], ...]) -> Packing:
+    tensors, offsets, gaps, size = [], [], [], 0
+    for dtype, shape in types:
+        gaps.append(bytes(-size % ALIGNMENT))
+        offsets.append(size + len(gaps[-1]))
+        tensors.append(describe(dtype, shape, offsets[-1]))
+        size = offsets[-1] + math.prod(shape) * dtype.itemsize
+    return Packing(tensors, offsets, gaps, size)
+
+
+class Payload:
+    """Arrays on their way into an attachment. It refers to them, so that each is copied once, to where it goes."""
+
+    __slots__ = ("arrays", "packing", "size")
+
+    def __init__(self, arrays: Sequence[Array], packing: Packing | None = None) -> None:
+        self.arrays = arrays
+        self.packing = packing or packing_for(tuple([(array.dtype, array.shape) for array in arrays]))
+        self.size = self.packing.size
+
+    @classmethod
+    def of_bytes(cls, data: bytes | Array) -> "Payload":
+        return cls([np.frombuffer(data, np.uint8)])
+
+    def values(self, keys: Iterable[str | int]) -> list[tensor_pb2.Value]:
+        """The descriptions, each under its name or index."""
+        return [
+            tensor_pb2.Value(name=key, tensor=tensor)
+            if isinstance(key, str)
+            else tensor_pb2.Value(index=key, tensor=tensor)
+            for key, tensor in zip(keys, self.packing.tensors, strict=True)
+        ]
+
+    def tobytes(self) -> bytes:
+        if len(self.arrays) == 1:
+            return self.arrays[0].tobytes()
+        return b"".join([gap + array.tobytes() for gap, array in zip(self.packing.gaps, self.arrays, strict=True)])
+
+    def write(self, memory: Array) -> None:
+        for array, offset, gap in zip(self.arrays, self.packing.offsets, self.packing.gaps, strict=True):
+            if gap:
+                memory[offset - len(gap) : offset] = 0  # Reused memory holds another caller's data.
+            np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
+
+    def pieces(self) -> Iterator[memoryview]:
+        """The attachment's bytes in order."""
+        for gap, array in zip(self.packing.gaps, self.arrays, strict=True):
+            yield memoryview(gap)
+            yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+NOTHING = Payload(())
+
+
+def allocate(size: int) -> Array:
+    """Aligned, uninitialized bytes."""
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % ALIGNMENT
+    return block[start : start + size]
+
+
+def aligned_copy(data: bytes | Array) -> Array:
+    memory = allocate(len(data))
+    memory.data[:] = data  # type: ignore[assignment]
+    return memory

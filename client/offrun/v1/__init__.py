@@ -1,0 +1,1 @@
+"""Generated stubs for the `offrun.v1` protocol."""

@@ -1,0 +1,1 @@
+"""The offrun server. docs/architecture.md describes its processes."""

@@ -1,0 +1,152 @@
+"""Data in workers: where it is, whose turn it is, and how it gets to where it is needed."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+
+from offrun import BufferLost, Error, InvalidArgument
+from offrun._dtypes import DType, Shape, dtype_from_proto
+from offrun._errors import error_for
+from offrun._wire.messages import Attachment
+from offrun._wire.regions import INLINE_BYTES
+from offrun.v1 import execution_pb2 as pb
+from offrun.v1 import tensor_pb2
+
+from ..workers import tasks_pb2
+from ..workers.process import Resident, Worker
+
+
+class Block(Resident):
+    """One tensor on one device of one worker."""
+
+    __slots__ = ("device", "dtype", "nbytes", "shape")
+
+    def __init__(self, worker: Worker, device: str) -> None:
+        super().__init__(worker)
+        self.device = device
+        self.nbytes = 0
+
+    def set_type(self, tensor: tensor_pb2.Tensor) -> "Block":
+        self.dtype: DType = dtype_from_proto(tensor.dtype)
+        self.shape: Shape = tuple(tensor.shape)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        self.worker.bytes_in_use += self.nbytes
+        return self
+
+    def __del__(self) -> None:
+        self.worker.bytes_in_use -= self.nbytes
+        super().__del__()
+
+
+class Buffer:
+    """A tensor that a handle or a loaded executable owns. It exists before its contents do.
+
+    A `private` one has no handle, so nothing can change it.
+    """
+
+    __slots__ = ("_copies", "_failure", "_home", "last_write", "private", "reads")
+
+    def __init__(self, private: bool = False) -> None:
+        self.private = private
+        self.last_write: asyncio.Future[None] | None = None
+        self.reads: set[asyncio.Future[None]] = set()
+        self._home: Block | None = None
+        self._copies: dict[tuple[Worker, str], Block] = {}
+        self._failure = (Error.reason, "this buffer was never written")
+
+    def fill(self, block: Block) -> None:
+        self._home, self._copies = block, {}
+
+    def spoil(self, error: Error) -> None:
+        # Not the error itself: its traceback would keep other buffers alive.
+        self._home, self._copies, self._failure = None, {}, (error.reason, str(error))
+
+    def consume(self) -> None:
+        self.spoil(InvalidArgument("this buffer was donated to a run, which consumed it; use that run's output"))
+
+    def home(self, what: str = "the buffer") -> Block:
+        """The contents, or the reason why there are none. Only for whoever has a turn."""
+        if self._home is None:
+            raise error_for(*self._failure)
+        worker = self._home.worker
+        if not worker.alive:
+            raise BufferLost(f"{what} was lost when the worker for {worker.runtime!r} {worker.fate}; give it again")
+        return self._home
+
+    async def on(self, worker: Worker, device: str) -> Block:
+        """The contents on that device. A copy is kept, so that a loop pays for the move once."""
+        home = self.home()
+        if home.worker is worker and home.device == device:
+            return home
+        if (worker, device) not in self._copies:
+            self._copies[worker, device] = await copy_block(home, worker, device)
+        return self._copies[worker, device]
+
+
+class Turn:
+    """A request's place in line for some buffers, taken as it arrives.
+
+    Reads share a turn, and wait for the write before them. A write waits for everything before it. If the request
+    fails, its error passes to the buffers that it was to make.
+    """
+
+    def __init__(
+        self, reads: Iterable[Buffer] = (), writes: Iterable[Buffer] = (), makes: Sequence[Buffer] = ()
+    ) -> None:
+        self._over = asyncio.get_running_loop().create_future()
+        self._reads, self._makes = list(reads), makes
+        self._before = {buffer.last_write for buffer in self._reads}
+        for buffer in (*writes, *makes):
+            self._before.add(buffer.last_write)
+            self._before.update(buffer.reads)
+            buffer.last_write, buffer.reads = self._over, set()
+        for buffer in self._reads:
+            buffer.reads.add(self._over)
+
+    async def __aenter__(self) -> None:
+        for earlier in self._before:
+            if earlier is not None and earlier is not self._over:
+                await earlier
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            for buffer in self._makes:
+                buffer.spoil(error if isinstance(error, Error) else Error(repr(error)))
+        for buffer in self._reads:
+            buffer.reads.discard(self._over)
+        if not self._over.done():
+            self._over.set_result(None)
+
+
+async def put_blocks(
+    worker: Worker, device: str, tensors: Sequence[tensor_pb2.Tensor], attachment: Attachment
+) -> list[Block]:
+    blocks = [Block(worker, device) for _ in tensors]
+    values = [tensor_pb2.Value(buffer=b.number, tensor=tensor) for b, tensor in zip(blocks, tensors, strict=True)]
+    task = tasks_pb2.Task(put=pb.PutRequest(values=values, device=device))
+    # A strided tensor may stand for far more bytes than it has.
+    quick = len(attachment) <= INLINE_BYTES and not any(tensor.strides for tensor in tensors)
+    await worker.ask(task, attachment, quick)
+    return [block.set_type(tensor) for block, tensor in zip(blocks, tensors, strict=True)]
+
+
+async def fetch_blocks(blocks: Sequence[Block], lent: Attachment = b"") -> tuple[pb.ExecuteResponse, Attachment]:
+    """All must be in one worker."""
+    task = tasks_pb2.Task(fetch=pb.FetchRequest(buffers=[block.number for block in blocks]))
+    result, attachment = await blocks[0].worker.ask(task, lent, sum(block.nbytes for block in blocks) <= INLINE_BYTES)
+    return result.values, attachment
+
+
+async def derive_block(worker: Worker, request: pb.DeriveRequest, attachment: Attachment = b"") -> Block:
+    block = Block(worker, request.device)
+    request.result = block.number
+    result, _ = await worker.ask(tasks_pb2.Task(derive=request), attachment)
+    return block.set_type(result.values.outputs[0].tensor)
+
+
+async def copy_block(block: Block, worker: Worker, device: str) -> Block:
+    if block.worker is worker:
+        return await derive_block(worker, pb.DeriveRequest(source=block.number, device=device))
+    values, attachment = await fetch_blocks([block])
+    return (await put_blocks(worker, device, [values.outputs[0].tensor], attachment))[0]

@@ -1,0 +1,150 @@
+"""The engine's whole interface: a request goes in, and its response goes to a sink."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
+from offrun._array_ops import MAX_RANK
+from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment
+from offrun._wire.pipes import LoopPoller
+from offrun._wire.regions import INLINE_BYTES
+from offrun.v1 import execution_pb2 as pb
+
+from ..settings import Settings
+from ..workers.supervisor import Supervisor
+from .compiling import Compiling
+from .context import Context, Rest
+from .exchange import Exchange, Sink
+from .executables import MAX_SHAPES
+from .leases import Lease, Leases
+from .running import Running
+from .storing import Storing
+
+log = logging.getLogger("offrun")
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self.poller = LoopPoller(asyncio.get_running_loop())
+        self.supervisor = Supervisor(settings.runtimes, self.poller)
+        self.context = Context(self.supervisor, settings.max_request_bytes, settings.runtimes.allow_native_code)
+        self.leases = Leases()
+        self.draining = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
+        self._handlers: dict[str | None, Callable[[Exchange], Rest]] = {
+            "compile": compiling.compile,
+            "specialize": compiling.specialize,
+            "source": compiling.source,
+            "load": compiling.load,
+            "execute": running.execute,
+            "create_context": running.create_context,
+            "set_input": storing.set_input,
+            "load_params": storing.load_params,
+            "fetch_output": storing.fetch_output,
+            "put": storing.put,
+            "fetch": storing.fetch,
+            "derive": storing.derive,
+            "move_data": storing.move_data,
+            "release": self._release,
+            "info": self._info,
+            None: self._unknown,
+        }
+
+    def accept(self, lease: Lease, request: pb.Request, attachment: Attachment, sink: Sink) -> Exchange:
+        exchanges = lease.exchanges
+        for number in request.settled:
+            if number in exchanges:
+                exchanges[number].abandon()
+        for number in request.dropped:
+            lease.release(number)
+        if request.id in exchanges:
+            exchanges[request.id].repeat(attachment, sink)
+            return exchanges[request.id]
+
+        if isinstance(attachment, bytes) and max(len(attachment), request.expected_bytes) > INLINE_BYTES:
+            inline, attachment = attachment, self.context.region(len(attachment), request.expected_bytes)
+            attachment.memory.data[:] = inline  # type: ignore[assignment]
+        exchange = Exchange(lease, request, attachment, sink)
+        try:
+            if self.draining or lease.ended:
+                raise Unavailable("the server is shutting down" if self.draining else "the client has closed")
+            rest = self._handlers[request.WhichOneof("call")](exchange)
+        except Exception as error:
+            _fail(exchange, error)
+        else:
+            if rest is not None:
+                task = asyncio.create_task(_finish(exchange, rest))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+        return exchange
+
+    async def drain(self) -> None:
+        """Refuse new requests, and return once every accepted one has its answer."""
+        self.draining = True
+        while self.leases.owe_answers():
+            await asyncio.sleep(0.01)
+
+    def close(self) -> None:
+        self.supervisor.stop()
+        self.leases.end_all()
+
+    def _release(self, exchange: Exchange) -> None:
+        request = exchange.request.release
+        for number in request.handles:
+            exchange.lease.release(number)
+        exchange.answer(pb.Response())
+        if request.end_lease:
+            exchange.lease.end()
+
+    async def _info(self, exchange: Exchange) -> None:
+        exchange.answer(pb.Response(info=await self.info(exchange.request.info)))
+
+    async def info(self, request: pb.InfoRequest) -> pb.InfoResponse:
+        supervisor = self.supervisor
+        names = [supervisor.provider(request.runtime).name] if request.runtime else supervisor.installed
+        if request.first_only:
+            names = [(await supervisor.find_device(request.device, request.runtime))[0]]
+
+        async def describe(name: str) -> pb.RuntimeInfo:
+            try:
+                return await supervisor.describe(name)
+            except Error as error:
+                return pb.RuntimeInfo(name=name, error=str(error))
+
+        return pb.InfoResponse(
+            version=__version__,
+            runtimes=await asyncio.gather(*map(describe, names)),
+            limits={
+                "max_request_bytes": self.context.max_request_bytes,
+                "max_unary_bytes": MAX_MESSAGE_BYTES,
+                "max_rank": MAX_RANK,
+                "max_compiled_shapes": MAX_SHAPES,
+            },
+            memory_in_use=supervisor.bytes_in_use,
+            leases=len(self.leases),
+            compiles=supervisor.compiles,
+            cache_hits=supervisor.cache_hits,
+        )
+
+    def _unknown(self, exchange: Exchange) -> None:
+        raise Unsupported(f"this server, version {__version__}, does not know that kind of request")
+
+
+async def _finish(exchange: Exchange, rest: Coroutine[Any, Any, None]) -> None:
+    try:
+        await rest
+    except Exception as error:
+        _fail(exchange, error)
+    exchange.attachment = b""  # The exchange may be remembered for a while, but its region is needed no more.
+
+
+def _fail(exchange: Exchange, error: Exception) -> None:
+    if isinstance(error, OSError | MemoryError):
+        error = ResourceExhausted(f"the server is out of memory or descriptors: {error}")
+    elif not isinstance(error, Error):
+        log.error("a request failed", exc_info=error)
+        error = Error(f"{type(error).__name__}: {error}")
+    exchange.fail(error)

@@ -1,0 +1,76 @@
+"""One request, from its arrival to its answer."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from offrun import DeadlineExceeded, Error
+from offrun._wire.messages import Attachment
+from offrun.v1 import execution_pb2 as pb
+
+if TYPE_CHECKING:
+    from .leases import Lease
+
+# Gets a response, its attachment, and the attachment that came with the request.
+Sink: TypeAlias = Callable[[pb.Response, Attachment, Attachment], None]
+
+
+class Exchange:
+    """Work on an abandoned exchange is skipped if it has not started. Whatever has started runs to its end."""
+
+    __slots__ = ("_answer", "_lent", "_timer", "abandoned", "attachment", "lease", "request", "sink")
+
+    def __init__(self, lease: "Lease", request: pb.Request, attachment: Attachment, sink: Sink) -> None:
+        self.lease, self.request, self.attachment = lease, request, attachment
+        self.sink: Sink | None = sink
+        self.abandoned = False
+        self._lent = attachment
+        self._answer: tuple[pb.Response, Attachment] | None = None
+        self._timer = None
+        if request.timeout > 0:
+            self._timer = asyncio.get_running_loop().call_later(min(request.timeout, 1e8), self._time_out)
+        lease.exchanges[request.id] = self
+
+    @property
+    def answered(self) -> bool:
+        return self._answer is not None
+
+    def answer(self, response: pb.Response, attachment: Attachment = b"") -> None:
+        if self._answer is not None or self.abandoned:
+            return
+        response.id = self.request.id
+        if self._timer is not None:
+            self._timer.cancel()
+        if self.request.once:
+            self._answer = response, attachment
+        else:
+            self._answer = response, b""
+            del self.lease.exchanges[response.id]
+        if self.sink is not None:
+            self.sink(response, attachment, self._lent)
+        self._lent = b""
+
+    def fail(self, error: Error) -> None:
+        self.answer(pb.Response(error=pb.Error(reason=error.reason, message=str(error))))
+
+    def repeat(self, lent: Attachment, sink: Sink) -> None:
+        """The request came again, on a new stream. It gets the one answer."""
+        self.sink = sink
+        if self._answer is None:
+            self._lent = lent
+        else:
+            sink(*self._answer, lent)
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._timer is not None:
+            self._timer.cancel()
+        self.lease.exchanges.pop(self.request.id, None)
+
+    def check_wanted(self) -> None:
+        if self.abandoned:
+            raise DeadlineExceeded("the request was cancelled or timed out before it started")
+
+    def _time_out(self) -> None:
+        self.fail(DeadlineExceeded(f"no answer within the timeout of {self.request.timeout:g} s"))
+        self.abandoned = True

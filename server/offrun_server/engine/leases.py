@@ -1,0 +1,129 @@
+"""Leases own everything that clients make."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Callable
+from typing import TypeVar
+
+from offrun import InvalidArgument, NotFound, Unavailable
+
+from .exchange import Exchange
+
+T = TypeVar("T")
+
+UNARY_SECONDS = 600.0
+_LONGEST_SECONDS = 7 * 24 * 3600.0
+# Clients name their handles below this. The server's are unique across leases, so another lease's is never found.
+_FIRST_SERVER_HANDLE = 1 << 40
+_server_handles = itertools.count(_FIRST_SERVER_HANDLE)
+
+
+class Lease:
+    def __init__(self, lease_id: str, on_end: Callable[["Lease"], None]) -> None:
+        self.id = lease_id
+        self.ticket, self.proof = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        self.ended = False
+        self.exchanges: dict[int, Exchange] = {}
+        self.lanes: dict[int, Callable[[], None]] = {}  # How to close each open stream.
+        # The last handle that the client named under an earlier lease, and what became of that lease.
+        self.predecessor = (0, "")
+        self._handles: dict[int, object] = {}
+        self._on_end = on_end
+        self._holders = 0
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def add(self, number: int, thing: object) -> int:
+        number = self.check_new(number) or next(_server_handles)
+        if not self.ended:
+            self._handles[number] = thing
+        return number
+
+    def check_new(self, number: int) -> int:
+        if number >= _FIRST_SERVER_HANDLE or number in self._handles:
+            raise InvalidArgument(f"a new handle cannot be {number}: it must be unused and below 2^40")
+        return number
+
+    def get(self, number: int, kind: type[T], noun: str) -> T:
+        thing = self._handles.get(number)
+        if isinstance(thing, kind):
+            return thing
+        if thing is not None:
+            raise InvalidArgument(f"handle {number} is a {type(thing).__name__}, but a {noun} is needed")
+        last, fate = self.predecessor
+        if 0 < number <= last:
+            raise NotFound(f"this {noun} is gone, because {fate}; make it again")
+        raise NotFound(f"there is no {noun} with handle {number}: it was freed, or belongs to another lease")
+
+    def release(self, number: int) -> None:
+        self._handles.pop(number, None)
+
+    def hold(self) -> None:
+        """A lease never ends by itself while a stream or a unary call holds it."""
+        self._holders += 1
+        if self._expiry is not None:
+            self._expiry.cancel()
+
+    def let_go(self, keep_for: float) -> None:
+        self._holders -= 1
+        if not self._holders and not self.ended:
+            seconds = min(keep_for, _LONGEST_SECONDS) if keep_for > 0 else 0
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self.end)
+
+    def end(self) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        if self._expiry is not None:
+            self._expiry.cancel()
+        self._handles.clear()
+        for exchange in list(self.exchanges.values()):
+            exchange.fail(Unavailable("the client closed before this call finished"))
+            exchange.abandon()
+        self._on_end(self)
+
+
+class Leases:
+    def __init__(self) -> None:
+        self._server = secrets.token_hex(4)
+        self._by_id: dict[str, Lease] = {}
+        self._by_ticket: dict[str, Lease] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def open(self) -> Lease:
+        lease = Lease(f"{self._server}-{secrets.token_hex(20)}", self._forget)
+        self._by_id[lease.id] = self._by_ticket[lease.ticket] = lease
+        return lease
+
+    def find(self, lease_id: str) -> Lease:
+        if lease_id not in self._by_id:
+            raise NotFound(f"there is no such lease: {self._fate(lease_id)}. A Compile with no lease opens one")
+        return self._by_id[lease_id]
+
+    def find_by_ticket(self, ticket: str) -> Lease | None:
+        return self._by_ticket.get(ticket)
+
+    def join(self, lease_id: str, last_handle: int) -> Lease:
+        if lease_id in self._by_id:
+            return self._by_id[lease_id]
+        lease = self.open()
+        if lease_id:
+            lease.predecessor = last_handle, self._fate(lease_id)
+        return lease
+
+    def owe_answers(self) -> bool:
+        return any(not exchange.answered for lease in self._by_id.values() for exchange in lease.exchanges.values())
+
+    def end_all(self) -> None:
+        for lease in list(self._by_id.values()):
+            lease.end()
+
+    def _fate(self, lease_id: str) -> str:
+        if lease_id.startswith(self._server):
+            return "the lease ended, as it does when its client is away for too long"
+        return "the server has restarted, or this is another server"
+
+    def _forget(self, lease: Lease) -> None:
+        del self._by_id[lease.id], self._by_ticket[lease.ticket]

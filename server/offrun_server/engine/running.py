@@ -1,0 +1,243 @@
+"""Handlers for the requests that run a program: calls, executions, and runs on stored inputs."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from offrun import Error, InvalidArgument
+from offrun._wire.messages import Attachment
+from offrun._wire.tensors import Layout
+from offrun.v1 import execution_pb2 as pb
+from offrun.v1 import tensor_pb2
+
+from ..workers import tasks_pb2
+from ..workers.process import Resident
+from .buffers import Block, Buffer, Turn
+from .context import Context, Rest
+from .exchange import Exchange
+from .executables import MAX_SHAPES, Instance
+from .loaded import Loaded, Plan
+
+
+class ExecuteContext(Resident):
+    __slots__ = ()
+
+
+class _Sent(NamedTuple):
+    """An input whose bytes are in the request's attachment."""
+
+    tensor: tensor_pb2.Tensor
+    layout: Layout
+
+
+class _Run(NamedTuple):
+    loaded: Loaded
+    rows: Sequence[Sequence[Buffer | _Sent]]  # [device][input]
+    returned: Sequence[int] = ()  # The outputs to answer with,
+    results: Sequence[Buffer] = ()  # or the buffers for all of them.
+    donated: Sequence[int] = ()
+    launch_id: int = 0
+    context: ExecuteContext | None = None
+
+    def buffers(self, indices: Sequence[int] | None = None) -> list[Buffer]:
+        sources = [row[index] for row in self.rows for index in (range(len(row)) if indices is None else indices)]
+        return [source for source in sources if isinstance(source, Buffer)]
+
+
+def key_of(value: tensor_pb2.Value | pb.SetInputRequest | pb.FetchOutputRequest) -> str | int | None:
+    return value.index if value.HasField("index") else value.name or None
+
+
+class Running:
+    def __init__(self, context: Context) -> None:
+        self._context, self._supervisor = context, context.supervisor
+
+    def execute(self, exchange: Exchange) -> Rest:
+        request = exchange.request.execute
+        if request.HasField("execution"):
+            return self._execution(exchange, request)
+        loaded = exchange.lease.get(request.loaded, Loaded, "loaded executable")
+        key = request.SerializeToString()
+        plan = loaded.plans.get(key)
+        if plan is not None and plan.instance.worker.alive and plan.needs_bytes <= len(exchange.attachment):
+            # The hot path: no coroutine, and no description is read again.
+            instance, on_done = plan.instance, functools.partial(_answer_call, exchange, plan)
+            instance.worker.send(tasks_pb2.Task(run=plan.run), exchange.attachment, on_done, instance.quick, exchange)
+            return None
+        _require_one_device(loaded)
+        if not (request.inputs or request.outputs or request.call):
+            return self._on_stored_inputs(exchange, loaded)
+        run = _Run(loaded, [self._row(exchange, loaded, request.inputs)], _selected(loaded, request))
+        # A buffer with a handle may change between calls, and must take its turn each time.
+        reusable = all(buffer.private for buffer in run.buffers())
+        return self._start(exchange, run, (loaded.plans, key) if reusable else None)
+
+    def _on_stored_inputs(self, exchange: Exchange, loaded: Loaded) -> Rest:
+        executable = loaded.executable
+        stored = loaded.weights | loaded.stored_inputs
+        if unset := [str(spec) for index, spec in enumerate(executable.inputs.specs) if index not in stored]:
+            raise InvalidArgument(f"cannot execute with inputs unset; call set_input for {unset[:12]}")
+        loaded.stored_outputs = [Buffer(private=True) for _ in executable.outputs.specs]
+        row = [stored[index] for index in range(len(stored))]
+        return self._start(exchange, _Run(loaded, [row], results=loaded.stored_outputs))
+
+    def _execution(self, exchange: Exchange, request: pb.ExecuteRequest) -> Rest:
+        lease, options = exchange.lease, request.execution
+        # These come first, so that a client which did not wait finds even a refusal in its buffers.
+        results = [Buffer() for _ in options.results]
+        for number, buffer in zip(options.results, results, strict=True):
+            lease.add(number, buffer)
+        try:
+            loaded = lease.get(request.loaded, Loaded, "loaded executable")
+            executable, devices = loaded.executable, len(loaded.devices)
+            each, spare = divmod(len(request.inputs), devices)
+            if spare or len(results) not in (0, devices * len(executable.outputs)):
+                raise InvalidArgument(
+                    f"{len(request.inputs)} inputs and {len(results)} results were given, but the program runs on "
+                    f"{devices} devices, each with {len(executable.inputs)} and {len(executable.outputs)}"
+                )
+            if not results and len(executable.outputs):
+                _require_one_device(loaded)
+            rows = [self._row(exchange, loaded, request.inputs[n * each : (n + 1) * each]) for n in range(devices)]
+            kept = set(map(executable.inputs.index, options.non_donatable_input_indices))
+            donated = [
+                index
+                for index, spec in enumerate(executable.inputs.specs)
+                if spec.donated and index not in kept and rows[0][index] is not loaded.weights.get(index)
+            ]
+            context = lease.get(options.context, ExecuteContext, "context") if options.context else None
+            run = _Run(
+                loaded,
+                rows,
+                () if results else _selected(loaded, request),
+                results,
+                donated,
+                options.launch_id,
+                context,
+            )
+            consumed = run.buffers(donated)
+            if consumed and sum(map(set(consumed).__contains__, run.buffers())) > len(set(consumed)):
+                raise InvalidArgument("a buffer cannot be both donated and given for another input of the same run")
+            if not set(results).isdisjoint(run.buffers()):
+                raise InvalidArgument("a run cannot take its own result as an input")
+        except Error as error:
+            for buffer in results:
+                buffer.spoil(error)
+            raise
+        return self._start(exchange, run)
+
+    def _row(self, exchange: Exchange, loaded: Loaded, values: Sequence[tensor_pb2.Value]) -> list[Buffer | _Sent]:
+        inputs = loaded.executable.inputs
+        row: dict[int, Buffer | _Sent] = dict(loaded.weights)
+        for index, value in zip(inputs.bind([key_of(value) for value in values], loaded.weights), values, strict=True):
+            if value.buffer:
+                row[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
+            else:
+                layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
+                row[index] = _Sent(value.tensor, layout)
+        return [row[index] for index in range(len(inputs))]
+
+    def _start(self, exchange: Exchange, run: _Run, remember: tuple[dict[bytes, Plan], bytes] | None = None) -> Rest:
+        turn = Turn(run.buffers(), run.buffers(run.donated), run.results)
+
+        async def rest() -> None:
+            async with turn:
+                instance, message, blocks = await self._prepare(run)
+                exchange.check_wanted()
+                worker = instance.worker
+                made = [
+                    Block(worker, device)
+                    for device in run.loaded.devices
+                    for _ in run.loaded.executable.outputs.specs
+                    if run.results
+                ]
+                message.keep.extend([block.number for block in made])
+                task = tasks_pb2.Task(run=message.SerializeToString())
+                for buffer in run.buffers(run.donated):
+                    buffer.consume()
+                # A run that has consumed its inputs must happen, whether or not anybody still waits for it.
+                requester = None if run.donated else exchange
+                result, attachment = await worker.ask(task, exchange.attachment, instance.quick, requester)
+                instance.fastest = min(instance.fastest, result.seconds)
+                for buffer, block, value in zip(run.results, made, result.values.outputs, strict=False):
+                    buffer.fill(block.set_type(value.tensor))
+
+            if remember is not None:
+                plans, key = remember
+                if len(plans) >= MAX_SHAPES:
+                    del plans[next(iter(plans))]
+                ends = [source.layout.end for source in run.rows[0] if isinstance(source, _Sent)]
+                plans[key] = Plan(instance, task.run, max(ends, default=0), blocks)
+            handles = exchange.request.execute.execution.results
+            for value, number in zip(result.values.outputs, handles, strict=False):
+                value.buffer = number
+            stored = bool(run.results) and not handles
+            exchange.answer(pb.Response(execute=pb.ExecuteResponse() if stored else result.values), attachment)
+
+        return rest()
+
+    async def _prepare(self, run: _Run) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
+        """Check the inputs' types, which are known only now, and get the code and the data to the device."""
+        executable = run.loaded.executable
+        inputs = executable.inputs
+        shapes = []
+        for row in run.rows:
+            typed = [
+                source.layout if isinstance(source, _Sent) else source.home(f"input {name!r}")
+                for name, source in zip(inputs.names, row, strict=True)
+            ]
+            inputs.check((index, each.dtype, each.shape) for index, each in enumerate(typed))
+            shapes.append([each.shape for each in typed])
+        if any(other != shapes[0] for other in shapes):
+            raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")
+
+        worker = self._supervisor.worker(executable.runtime)
+        instance = await executable.instance(worker, run.loaded.devices, shapes[0])
+        message = tasks_pb2.Run(
+            program=instance.number, outputs=run.returned, donate=run.donated, launch_id=run.launch_id
+        )
+        if run.context is not None:
+            if run.context.worker is not worker:
+                raise InvalidArgument(f"the context does not belong to the running worker for {executable.runtime!r}")
+            message.context = run.context.number
+        blocks = []
+        for device, row in zip(run.loaded.devices, run.rows, strict=True):
+            for source in row:
+                if isinstance(source, _Sent):
+                    message.inputs.add(tensor=source.tensor)
+                else:
+                    blocks.append(await source.on(worker, device))
+                    message.inputs.add(buffer=blocks[-1].number)
+        return instance, message, blocks
+
+    async def create_context(self, exchange: Exchange) -> None:
+        request = exchange.request.create_context
+        supervisor = self._supervisor
+        context = ExecuteContext(
+            supervisor.worker(supervisor.provider(request.runtime or supervisor.installed[0]).name)
+        )
+        await context.worker.ask(tasks_pb2.Task(create_context=pb.CreateContextRequest(context=context.number)))
+        exchange.check_wanted()
+        exchange.lease.add(request.context, context)
+        exchange.answer(pb.Response())
+
+
+def _answer_call(exchange: Exchange, plan: Plan, result: tasks_pb2.Result, attachment: Attachment) -> None:
+    if result.HasField("error"):
+        exchange.answer(pb.Response(error=result.error))
+        return
+    if result.seconds < plan.instance.fastest:
+        plan.instance.fastest = result.seconds
+    exchange.answer(pb.Response(execute=result.values), attachment)
+
+
+def _selected(loaded: Loaded, request: pb.ExecuteRequest) -> Sequence[int]:
+    outputs = loaded.executable.outputs
+    return outputs.indices(request.outputs) or range(len(outputs))
+
+
+def _require_one_device(loaded: Loaded) -> None:
+    if len(loaded.devices) > 1:
+        raise InvalidArgument(
+            f"the program runs on {len(loaded.devices)} devices; use execution() with a list of inputs for each"
+        )

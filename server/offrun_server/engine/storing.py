@@ -1,0 +1,192 @@
+"""Handlers for the requests that move data: stored inputs and outputs, weights and buffers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from offrun import InvalidArgument
+from offrun._array_ops import as_sizes, checked_shape
+from offrun._wire.tensors import describe
+from offrun.v1 import execution_pb2 as pb
+from offrun.v1 import tensor_pb2
+
+from ..workers import tasks_pb2
+from .buffers import Block, Buffer, Turn, copy_block, derive_block, fetch_blocks, put_blocks
+from .context import Context, Rest
+from .exchange import Exchange
+from .loaded import Loaded
+from .running import key_of
+
+
+class Storing:
+    def __init__(self, context: Context) -> None:
+        self._context, self._supervisor = context, context.supervisor
+
+    def set_input(self, exchange: Exchange) -> Rest:
+        request = exchange.request.set_input
+        loaded = exchange.lease.get(request.loaded, Loaded, "loaded executable")
+        return self._store(exchange, loaded, [request], loaded.stored_inputs.update)
+
+    def load_params(self, exchange: Exchange) -> Rest:
+        request = exchange.request.load_params
+        loaded = exchange.lease.get(request.loaded, Loaded, "loaded executable")
+
+        def keep(weights: dict[int, Buffer]) -> None:
+            loaded.weights = loaded.weights | weights
+            loaded.plans = {}  # A new dict, so that a call under way cannot add a plan with the old weights.
+            for index in weights:
+                loaded.stored_inputs.pop(index, None)
+
+        return self._store(exchange, loaded, request.params, keep)
+
+    def _store(
+        self,
+        exchange: Exchange,
+        loaded: Loaded,
+        values: Sequence[tensor_pb2.Value | pb.SetInputRequest],
+        keep: Callable[[dict[int, Buffer]], None],
+    ) -> Rest:
+        inputs = loaded.executable.inputs
+        indices = inputs.indices("" if (key := key_of(value)) is None else key for value in values)
+        buffers, sent, types = {}, {}, []
+        for index, value in zip(indices, values, strict=True):
+            if value.buffer:  # Its type is checked when it is used, since it may not have one yet.
+                buffers[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
+            else:
+                layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
+                types.append((index, layout.dtype, layout.shape))
+                buffers[index] = Buffer(private=True)
+                sent[buffers[index]] = value.tensor
+        inputs.check(types)
+        keep(buffers)
+        turn = Turn(makes=list(sent))
+
+        async def rest() -> None:
+            async with turn:
+                worker = self._supervisor.worker(loaded.executable.runtime)
+                blocks = await put_blocks(worker, loaded.devices[0], list(sent.values()), exchange.attachment)
+                for buffer, block in zip(sent, blocks, strict=True):
+                    buffer.fill(block)
+            exchange.answer(pb.Response())
+
+        return rest()
+
+    def fetch_output(self, exchange: Exchange) -> Rest:
+        request = exchange.request.fetch_output
+        loaded = exchange.lease.get(request.loaded, Loaded, "loaded executable")
+        outputs = loaded.executable.outputs
+        index = outputs.index("" if (key := key_of(request)) is None else key)
+        if loaded.stored_outputs is None:
+            raise InvalidArgument(f"there is no output {outputs.names[index]!r} to fetch yet; call execute first")
+        buffer = loaded.stored_outputs[index]
+        turn = Turn([buffer])
+
+        async def rest() -> None:
+            async with turn:
+                block = buffer.home(f"output {outputs.names[index]!r}")
+                values, attachment = await fetch_blocks([block], exchange.attachment)
+            exchange.answer(pb.Response(fetch_output=pb.TensorResponse(tensor=values.outputs[0].tensor)), attachment)
+
+        return rest()
+
+    def put(self, exchange: Exchange) -> Rest:
+        request = exchange.request.put
+        tensors = [value.tensor for value in request.values]
+        layouts = [self._context.layout(tensor, exchange.attachment, "a tensor") for tensor in tensors]
+        self._context.check_size(sum(layout.nbytes for layout in layouts), "the request")
+        buffers = [Buffer() for _ in tensors]
+        numbers = [exchange.lease.add(value.buffer, b) for value, b in zip(request.values, buffers, strict=True)]
+        turn = Turn(makes=buffers)
+
+        async def rest() -> None:
+            async with turn:
+                runtime, device = await self._supervisor.find_device(request.device)
+                blocks = await put_blocks(self._supervisor.worker(runtime), device, tensors, exchange.attachment)
+                for buffer, block in zip(buffers, blocks, strict=True):
+                    buffer.fill(block)
+            exchange.answer(_made(numbers, blocks, device))
+
+        return rest()
+
+    def fetch(self, exchange: Exchange) -> Rest:
+        request = exchange.request.fetch
+        buffers = [exchange.lease.get(number, Buffer, "buffer") for number in request.buffers]
+        turn = Turn(buffers)
+
+        async def rest() -> None:
+            async with turn:
+                blocks = [buffer.home() for buffer in buffers]
+                if request.wait_only or not blocks:
+                    exchange.answer(pb.Response())
+                    return
+                first = blocks[0]
+                for index, block in enumerate(blocks):
+                    if block.worker is not first.worker:  # One worker writes the whole attachment.
+                        blocks[index] = await copy_block(block, first.worker, first.device)
+                values, attachment = await fetch_blocks(blocks, exchange.attachment)
+            exchange.answer(pb.Response(execute=values), attachment)
+
+        return rest()
+
+    def derive(self, exchange: Exchange) -> Rest:
+        request = exchange.request.derive
+        source = None
+        if request.HasField("full"):
+            fill = self._context.layout(request.fill, exchange.attachment, "fill")
+            if fill.shape:
+                raise InvalidArgument(f"fill has the shape {list(fill.shape)}, but must be a scalar")
+            self._context.check_size(math.prod(checked_shape(request.full.sizes)) * fill.dtype.itemsize, "the buffer")
+        else:
+            as_sizes(request.reshape.sizes)
+            source = exchange.lease.get(request.source, Buffer, "buffer")
+        result = Buffer()
+        number = exchange.lease.add(request.result, result)
+        turn = Turn([] if source is None else [source], makes=[result])
+
+        async def rest() -> None:
+            async with turn:
+                block = None if source is None else source.home()
+                if block is not None and not request.device:
+                    worker, request.device = block.worker, block.device
+                else:
+                    runtime, request.device = await self._supervisor.find_device(request.device)
+                    worker = self._supervisor.worker(runtime)
+                if block is not None:
+                    block = block if block.worker is worker else await copy_block(block, worker, request.device)
+                    request.source = block.number
+                made = await derive_block(worker, request, exchange.attachment)
+                result.fill(made)
+            exchange.answer(_made([number], [made], made.device))
+
+        return rest()
+
+    def move_data(self, exchange: Exchange) -> Rest:
+        request = exchange.request.move_data
+        target = exchange.lease.get(request.target, Buffer, "buffer")
+        self._context.layout(request.movements, exchange.attachment, "movements")
+        source = exchange.lease.get(request.source.buffer, Buffer, "buffer") if request.source.buffer else None
+        if source is None:
+            self._context.layout(request.source.tensor, exchange.attachment, "source")
+        turn = Turn([] if source is None else [source], [target])
+
+        async def rest() -> None:
+            async with turn:
+                home = target.home()
+                request.target = home.number
+                if source is not None:
+                    read = await source.on(home.worker, home.device)
+                    request.source.buffer = read.number
+                exchange.check_wanted()
+                task = tasks_pb2.Task(move_data=tasks_pb2.MoveData(request=request, device=home.device))
+                await home.worker.ask(task, exchange.attachment)
+                target.fill(home)  # Its copies elsewhere are stale now.
+            exchange.answer(pb.Response())
+
+        return rest()
+
+
+def _made(numbers: Sequence[int], blocks: Sequence[Block], device: str) -> pb.Response:
+    values = [
+        tensor_pb2.Value(buffer=number, tensor=describe(block.dtype, block.shape))
+        for number, block in zip(numbers, blocks, strict=True)
+    ]
+    return pb.Response(buffers=pb.BuffersResponse(buffers=values, device=device))

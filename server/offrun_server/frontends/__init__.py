@@ -1,0 +1,1 @@
+"""Ways in. A frontend only translates; the engine decides."""

@@ -1,0 +1,1 @@
+"""Program formats: how each is recognized, and what its signature is."""

@@ -1,0 +1,88 @@
+"""A worker process: one runtime, and one thread for each socket that the front process hands it."""
+
+import json
+import logging
+import os
+import queue
+import socket
+import sys
+import threading
+from typing import Any
+
+from offrun import Error, Unsupported, _platform
+from offrun._wire.messages import Decoder, encode
+from offrun._wire.pipes import POLL_SECONDS, BlockingPipe
+
+from ..runtimes.interface import RuntimeSettings, find_providers
+from . import tasks_pb2
+from .performer import Later, Performer, failure
+
+
+class Threads:
+    def __init__(self, performer: Performer | Error) -> None:
+        self._performer = performer
+        self._awake: set[BlockingPipe] = set()
+        self._fired: queue.SimpleQueue[tuple[BlockingPipe, threading.Lock, Later]] = queue.SimpleQueue()
+        threading.Thread(target=self._finish_runs, daemon=True).start()
+
+    def serve(self, pipe: BlockingPipe) -> None:
+        decoder = Decoder(tasks_pb2.Tasks.FromString, "requests", pipe.reader.segments)
+        sending = threading.Lock()
+        try:
+            while True:
+                # Polling beside a thread that has work would only fight it for the GIL.
+                messages = pipe.receive(None, 0 if self._awake else POLL_SECONDS)
+                self._awake.add(pipe)
+                while messages:
+                    self._answer(pipe, sending, decoder.feed(messages.pop(0)))
+                self._awake.discard(pipe)
+        except OSError:
+            os._exit(0)
+        except BaseException:  # A thread that died alone would leave its caller waiting for ever.
+            logging.exception("a worker thread failed")
+            os._exit(1)
+
+    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> None:
+        parcels, running = [], []
+        for task, attachment in tasks:
+            if isinstance(self._performer, Error):
+                parcels.append(failure(task.id, self._performer))
+                continue
+            outcome = self._performer.perform(task, attachment)
+            if isinstance(outcome, Later):
+                running.append(outcome)
+                outcome = tasks_pb2.Result(id=task.id, detached=True), b""
+            parcels.append(outcome)
+        with sending:
+            pipe.send(encode(tasks_pb2.Results, "responses", parcels))
+        for later in running:
+            # The callback runs on the runtime's own thread, which must not wait for a copy or a socket.
+            later.event.add_done_callback(lambda _, item=(pipe, sending, later): self._fired.put(item))  # type: ignore[misc]
+
+    def _finish_runs(self) -> None:
+        while True:
+            pipe, sending, later = self._fired.get()
+            parcel = later.finish()
+            with sending:
+                pipe.send(encode(tasks_pb2.Results, "responses", [parcel]))
+            del later, parcel
+
+
+def main() -> None:
+    _platform.die_with_parent()
+    logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
+    _role, name, descriptor, settings_json = sys.argv[1:]
+    control = socket.socket(fileno=int(descriptor))
+    settings = RuntimeSettings(**json.loads(settings_json))
+    try:
+        threads = Threads(Performer(name, find_providers(settings)[name].create(), settings))
+    except Exception as error:
+        threads = Threads(Unsupported(f"runtime {name!r} could not start: {error}"))
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        pipe = BlockingPipe(socket.socket(fileno=descriptors[0]))
+        threading.Thread(target=threads.serve, args=(pipe,), daemon=True).start()
+    os._exit(0)  # A run cannot be interrupted, so nothing is waited for.
+
+
+if __name__ == "__main__":
+    main()
