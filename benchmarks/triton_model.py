@@ -1,0 +1,17 @@
+"""The benchmark's function as a model for Triton's Python backend."""
+
+import jax
+import numpy as np
+import triton_python_backend_utils as triton
+
+from benchmarks.loads import function
+
+# As in offrun's workers. It is the quicker setting for Triton too.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+jitted = jax.jit(function)
+
+
+class TritonPythonModel:
+    def execute(self, requests: list) -> list:
+        inputs = [triton.get_input_tensor_by_name(request, "x").as_numpy() for request in requests]
+        return [triton.InferenceResponse([triton.Tensor("y", np.asarray(jitted(x)))]) for x in inputs]
