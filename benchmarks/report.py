@@ -69,7 +69,9 @@ def chart(rows: list[Row], path: Path) -> None:
     axes = figure.subplots()
     places = np.arange(len(rows))
     for shift, client, colour in ((-0.19, "blocking", "#1f5fa8"), (0.19, "async", "#7fb2e5")):
-        bars = axes.barh(places + shift, [row.ratio(client) for row in rows], 0.36, label=f"offrun, {client}", color=colour)
+        bars = axes.barh(
+            places + shift, [row.ratio(client) for row in rows], 0.36, label=f"offrun, {client}", color=colour
+        )
         axes.bar_label(bars, fmt="%.1fx", padding=3)
     axes.axvline(1, color="#444444", linestyle="--", label="Triton, Python backend")
     axes.set_yticks(places, [row.load.title for row in rows])

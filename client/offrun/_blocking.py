@@ -5,7 +5,7 @@ from typing import cast
 
 from ._api.client import Client
 from ._links.blocking import BlockingDriver
-from ._links.dialer import Tls
+from ._links.endpoint import Tls
 from ._opening import open_local, open_remote
 
 

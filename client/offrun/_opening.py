@@ -12,7 +12,8 @@ from ._api.client import Client
 from ._errors import InvalidArgument, Unavailable, Unsupported
 from ._links.asynchronous import AsyncDriver
 from ._links.blocking import BlockingDriver
-from ._links.dialer import Dialer, Endpoint, Tls
+from ._links.dialer import Dialer
+from ._links.endpoint import Endpoint, Tls
 from ._session import Session, checked_timeout
 from .v1 import execution_pb2 as pb
 

@@ -73,14 +73,22 @@ def cpu_features() -> str:
     return "\n".join(line for line in first_core.splitlines() if line.startswith(("flags", "Features", "model")))
 
 
-# For the server's own processes. glibc maps every large block afresh, and writing to fresh pages is nine
-# times slower than to reused ones. With these it keeps freed blocks until `return_freed_memory`.
-MALLOC_ENVIRONMENT = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"
-    f":glibc.malloc.trim_threshold={1 << 30}"
-}
+# Fresh memory comes in huge pages, so it takes far fewer faults to fill.
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if LINUX and "CS_GNU_LIBC_VERSION" in os.confstr_names else None
+
+
+def keep_freed_memory() -> None:
+    """For the server's own processes, never the user's. Writing to fresh pages is nine times slower than to used."""
+    if libc := _glibc():
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+            libc.mallopt(setting, value)
 
 
 def return_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if libc := _glibc():
+        libc.malloc_trim(0)

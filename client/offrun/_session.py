@@ -61,7 +61,12 @@ class Session:
         self._sweeper.start()
 
     async def close(self) -> None:
-        await self.driver.offload(self._end)
+        if not self.dialer.closed:
+            self.dialer.closed = True
+            try:
+                await self.driver.finish()
+            finally:
+                await self.driver.offload(self._end)
 
     async def ask(
         self, request: pb.Request, payload: Payload = NOTHING, *, timeout: float | None, repeatable: bool = False

@@ -6,7 +6,7 @@ from typing import Any
 from ._api.client import Client
 from ._api.remote import Async
 from ._links.asynchronous import AsyncDriver
-from ._links.dialer import Tls
+from ._links.endpoint import Tls
 from ._opening import open_local, open_remote
 
 __all__ = ["Async", "connect", "local"]

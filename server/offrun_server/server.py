@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha import reflection
 
 from offrun import InvalidArgument, Unavailable, __version__
 from offrun._files import read_file
-from offrun._wire.messages import MAX_MESSAGE_BYTES
+from offrun._wire.messages import GRPC_OPTIONS
 
 from .engine.engine import Engine
 from .frontends import access, same_host
@@ -27,7 +27,7 @@ from .settings import Settings
 log = logging.getLogger("offrun")
 
 _GRPC_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    *GRPC_OPTIONS,
     ("grpc.so_reuseport", 0),  # Or a second server would share the port, and half its calls would miss their lease.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 60_000),

@@ -10,12 +10,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from .._errors import Error, InvalidArgument, Unavailable
-from .._wire.pipes import LoopPoller
+from .._wire.pipes import POLL_SECONDS
 from .blocking import BulkLanes
-from .lane import Call, Lane, Shared
+from .grpc_links import AsyncGrpcLink
+from .lane import BATCH, Call, Lane, Shared
 from .link import Link
+from .socket_link import SocketLink
 
 T = TypeVar("T")
+
+# A lone call on the same host may hold the loop this long for its reply, which saves it two turns of the loop.
+_POLL_SECONDS = min(POLL_SECONDS, 150e-6)
 
 
 async def offload(work: Callable[[], T], discard: Callable[[T], object] = lambda result: None) -> T:
@@ -41,14 +46,14 @@ class AsyncDriver:
     """It follows the running loop, so a client outlives one `asyncio.run`."""
 
     def __init__(self, shared: Shared) -> None:
-        self.lane = Lane(shared)
+        self.lane: Lane[SocketLink | AsyncGrpcLink] = Lane(shared)
         self._bulk = BulkLanes(shared)
         self._waiting: set[Call] = set()
+        self._answers_quickly = True
         self._bind(asyncio.get_running_loop())
 
     def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._poller = LoopPoller(loop)
         self._reconnecting: asyncio.Task[None] | None = None
         self._flush_due = False
 
@@ -65,9 +70,36 @@ class AsyncDriver:
         return work
 
     async def connect(self) -> None:
-        link = await offload(functools.partial(self.lane.shared.dialer.open, self.lane.number), lambda it: it.close())
+        dialer, number = self.lane.shared.dialer, self.lane.number
+        link: SocketLink | AsyncGrpcLink | None = None
+        while link is None:
+            dialled = await offload(functools.partial(dialer.open, number), lambda late: late.close())
+            if isinstance(dialled, SocketLink):
+                link = dialled
+            else:
+                with contextlib.closing(dialled):
+                    link = await self._move_into_loop()
         link.listen(self.lane.deliver, functools.partial(self._on_lost, link))
         self.lane.attach(link)
+
+    async def _move_into_loop(self) -> AsyncGrpcLink | None:
+        """The dialer has reached the server and joined a lease, so this link needs none of that logic."""
+        dialer = self.lane.shared.dialer
+        assert dialer.endpoint is not None
+        link, hello, joined = AsyncGrpcLink(dialer.endpoint), dialer.hello(self.lane.number), False
+        try:
+            with contextlib.suppress(OSError):
+                joined = (await link.greet(hello, max(dialer.wait, 2))).lease == hello.lease
+        finally:
+            if not joined:
+                await link.finish()
+        return link if joined else None
+
+    async def finish(self) -> None:
+        link, self.lane.closed = self.lane.link, True
+        if isinstance(link, AsyncGrpcLink) and self._loop is asyncio.get_running_loop():
+            await link.finish()
+        self._fail_waiting(Unavailable("the client is closed"))
 
     @staticmethod
     async def offload(work: Callable[[], T]) -> T:
@@ -76,7 +108,7 @@ class AsyncDriver:
     def post(self, call: Call) -> None:
         self._follow_running_loop()
         self.lane.add(call)
-        if len(self.lane.pending) == 1:
+        if not (self._waiting or self._flush_due) or self.lane.unsent >= BATCH:
             self._flush()
         elif not self._flush_due:
             # Other tasks are probably about to call too, and one message can carry them all.
@@ -84,8 +116,20 @@ class AsyncDriver:
             self._loop.call_soon(self._flush)
 
     async def wait(self, call: Call, deadline: float | None) -> None:
-        if call.response is not None:
-            return
+        link, alone, started = self.lane.link, not self._waiting, time.monotonic()
+        self._waiting.add(call)
+        try:
+            if alone and self._answers_quickly and isinstance(link, SocketLink):
+                link.poll(_POLL_SECONDS)
+            # Even with the answer in hand, other tasks must get a turn.
+            await (self._sleep(call, deadline) if call.response is None else asyncio.sleep(0))
+        finally:
+            self._waiting.discard(call)
+        self._answers_quickly = time.monotonic() - started < 2 * _POLL_SECONDS
+        if call.response is None:
+            raise call.too_late()
+
+    async def _sleep(self, call: Call, deadline: float | None) -> None:
         self._follow_running_loop()
         if self.lane.link is None:
             self._flush()
@@ -97,15 +141,11 @@ class AsyncDriver:
 
         call.wake = wake
         timer = None if deadline is None else self._loop.call_later(deadline - time.monotonic(), wake, None)
-        self._waiting.add(call)
         try:
             await done
         finally:
-            self._waiting.discard(call)
             if timer is not None:
                 timer.cancel()
-        if call.response is None:
-            raise call.too_late()
 
     async def exchange(self, call: Call) -> None:
         try:
@@ -136,8 +176,6 @@ class AsyncDriver:
         if self.lane.link is None:
             if self._reconnecting is None or self._reconnecting.done():
                 self._reconnecting = self._loop.create_task(self._reconnect())
-        elif self.lane.link.shares_memory:
-            self._poller.expect()
 
     def _on_lost(self, link: Link) -> None:
         self.lane.drop(link)

@@ -1,6 +1,7 @@
 """The blocking client's way to wait. Its coroutines never suspend, so `run` finishes one in a single step."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
@@ -8,20 +9,23 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from .._errors import Error, Unavailable
-from .lane import Call, Lane, Shared
+from .lane import BATCH, Call, Lane, Shared
+from .link import BlockingLink
 
 T = TypeVar("T")
 
 _MAX_BULK_LANES = 16
 
 
-class BlockingLane(Lane):
+class BlockingLane(Lane[BlockingLink]):
     """Whichever thread is waiting reads the link itself, and hands any other thread its reply."""
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self._reader: dict[None, Call] = {}  # `setdefault` elects it in one step, which Ctrl-C cannot split.
-        self._followers: dict[Call, None] = {}
+        self._followers: dict[Call, queue.SimpleQueue[None]] = {}
+        self._waking: set[Call] = set()
+        self._ringing = threading.Lock()
 
     def wait(self, call: Call, deadline: float | None) -> None:
         try:
@@ -37,7 +41,6 @@ class BlockingLane(Lane):
             if self._reader.get(None) is call:
                 del self._reader[None]
             if self._followers:
-                self._followers.pop(call, None)
                 self._wake_next_reader()
 
     def _read(self, call: Call, timeout: float | None) -> None:
@@ -71,24 +74,38 @@ class BlockingLane(Lane):
 
     def _follow(self, call: Call, timeout: float | None) -> None:
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        call.wake = bell.put
-        self._followers[call] = None
-        if call.response is None and self._reader:
-            with contextlib.suppress(queue.Empty):
-                bell.get(timeout=timeout and min(timeout, 3600))
-        del self._followers[call]
+        call.wake = functools.partial(self._wake, call)
+        try:
+            self._followers[call] = bell
+            if call.response is None and self._reader:
+                with contextlib.suppress(queue.Empty):
+                    bell.get(timeout=timeout and min(timeout, 3600))
+        finally:
+            with self._ringing:
+                self._followers.pop(call, None)
+                self._waking.discard(call)
+            if not self._waking:
+                self.flush()
+
+    def _wake(self, call: Call, _: None = None) -> None:
+        with self._ringing:
+            if call in self._followers:
+                self._waking.add(call)
+                self._followers[call].put(None)
 
     def _wake_next_reader(self) -> None:
         if not self._reader:
             for follower in list(self._followers):
-                if follower.response is None and follower.wake is not None:
-                    follower.wake(None)
+                if follower.response is None:
+                    self._wake(follower)
                     return
 
     def exchange(self, call: Call) -> None:
         try:
             self.add(call)
-            self.flush()
+            # Threads that are waking will probably call again. The last of them sends what has gathered.
+            if not self._waking or self.unsent >= BATCH:
+                self.flush()
             self.wait(call, call.deadline)
         except BaseException:
             self.abandon(call)
@@ -141,6 +158,9 @@ class BlockingDriver:
         except StopIteration as finished:
             return finished.value
         raise AssertionError("a blocking operation suspended")
+
+    async def finish(self) -> None:
+        pass
 
     async def connect(self) -> None:
         self.lane.attach(self.lane.shared.dialer.open(self.lane.number))

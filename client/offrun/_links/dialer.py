@@ -2,66 +2,20 @@
 
 import contextlib
 import hmac
-import os
 import threading
 import time
-from pathlib import Path
-from typing import TypeAlias
 
 import grpc
 
-from .._errors import InvalidArgument, Unavailable
-from .._files import read_file
-from .._wire.messages import MAX_MESSAGE_BYTES, encode
+from .._errors import Unavailable
+from .._wire.messages import encode
 from ..v1 import execution_pb2 as pb
-from .link import GrpcLink, Link, SocketLink
+from .endpoint import Endpoint
+from .grpc_links import GrpcLink
+from .link import BlockingLink
+from .socket_link import SocketLink
 
-Tls: TypeAlias = bool | str | os.PathLike[str] | grpc.ChannelCredentials | None
-
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.use_local_subchannel_pool", 1),  # Or every channel to one address would share a connection.
-    ("grpc.enable_retries", 0),  # They would keep a copy of each message, and the lane resends by itself.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
 _GREETING_SECONDS = 2.0
-
-
-class Endpoint:
-    """A server's gRPC address, and the credentials for it."""
-
-    def __init__(self, address: str, token: str | None, tls: Tls) -> None:
-        if not isinstance(address, str) or not address or address.startswith(("http://", "https://", "grpc://")):
-            raise InvalidArgument(f"the address is {address!r}, but must be HOST:PORT, such as '127.0.0.1:8001'")
-        self.address = address
-        if token is None:
-            token = os.environ.get("OFFRUN_TOKEN")
-        if not token and (token_file := os.environ.get("OFFRUN_TOKEN_FILE")):
-            token = next(iter(read_tokens(Path(token_file))), None)
-        if isinstance(tls, str | os.PathLike):
-            tls = grpc.ssl_channel_credentials(read_file(Path(tls)))
-        token = (token or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InvalidArgument("the token must be one line of ASCII")
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._credentials = grpc.ssl_channel_credentials() if tls is True else tls
-
-    def channel(self) -> grpc.Channel:
-        if self._credentials:
-            return grpc.secure_channel(self.address, self._credentials, _CHANNEL_OPTIONS)
-        return grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
-
-
-def read_tokens(path: Path) -> list[str]:
-    """One token a line. Blank lines and lines that start with # are skipped."""
-    try:
-        lines = [line.strip() for line in read_file(path).decode("utf-8-sig").splitlines()]
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"the token file {path} is not UTF-8 text") from None
-    return [line for line in lines if line and not line.startswith("#")]
 
 
 class Dialer:
@@ -80,7 +34,7 @@ class Dialer:
         self.last_handle = 0
         self.max_request_bytes = 0
         self.closed = False
-        self._endpoint, self._same_host, self._offer = endpoint, same_host, offer
+        self.endpoint, self._same_host, self._offer = endpoint, same_host, offer
         self._lease = ""
         self._joining = threading.Lock()  # Or two lanes could each replace an ended lease with one of their own.
 
@@ -88,7 +42,10 @@ class Dialer:
     def on_same_host(self) -> bool:
         return self._offer is not None
 
-    def open(self, lane: int, deadline: float | None = None) -> Link:
+    def hello(self, lane: int) -> pb.Hello:
+        return pb.Hello(lease=self._lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
+
+    def open(self, lane: int, deadline: float | None = None) -> BlockingLink:
         """Try for `wait` seconds, or until `deadline` if that is sooner."""
         give_up = min(time.monotonic() + self.wait, deadline or float("inf"))
         pause = 0.005
@@ -105,11 +62,11 @@ class Dialer:
                 finally:
                     self._joining.release()
             except OSError as error:
-                if self._endpoint is None:
+                if self.endpoint is None:
                     raise Unavailable("the local server has stopped; call local() again") from None
                 if time.monotonic() >= give_up:
                     raise Unavailable(
-                        f"cannot reach an offrun server at {self._endpoint.address} (tried for {self.wait:g} s): "
+                        f"cannot reach an offrun server at {self.endpoint.address} (tried for {self.wait:g} s): "
                         f"{error}. Is `offrun serve` running there?"
                     ) from None
             time.sleep(max(min(pause, give_up - time.monotonic()), 0))
@@ -126,25 +83,24 @@ class Dialer:
                 with contextlib.closing(self._open_socket(self._offer, 0, _GREETING_SECONDS)) as link:
                     link.send(encode(pb.ClientMessage, "requests", [(pb.Request(release=goodbye), b"")]))
                     link.receive(_GREETING_SECONDS)
-            elif self._endpoint is not None and self._lease:
-                with self._endpoint.channel() as channel:
-                    metadata = (*self._endpoint.metadata, ("offrun-lease", self._lease))
+            elif self.endpoint is not None and self._lease:
+                with self.endpoint.channel() as channel:
+                    metadata = (*self.endpoint.metadata, ("offrun-lease", self._lease))
                     release = channel.unary_unary("/offrun.v1.ExecutionService/Release")
                     release(goodbye.SerializeToString(), _GREETING_SECONDS, metadata)
 
-    def _open_once(self, lane: int, timeout: float) -> Link:
+    def _open_once(self, lane: int, timeout: float) -> BlockingLink:
         if self._offer is not None:
             try:
                 return self._open_socket(self._offer, lane, timeout)
             except OSError:
-                if self._endpoint is None:
+                if self.endpoint is None:
                     raise
                 self._offer = None
-        assert self._endpoint is not None
+        assert self.endpoint is not None
 
-        link = GrpcLink(self._endpoint.channel(), self._endpoint.metadata)
-        hello = pb.Hello(lease=self._lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
-        welcome = self._greet(link, hello, timeout)
+        link = GrpcLink(self.endpoint)
+        welcome = self._greet(link, self.hello(lane), timeout)
         self._lease = welcome.lease
         if self._same_host and welcome.HasField("same_host"):
             # On another host, or behind a tunnel or a container's port, there is no such socket.
@@ -155,12 +111,14 @@ class Dialer:
                 return nearer
         return link
 
-    def _open_socket(self, offer: pb.SameHostOffer, lane: int, timeout: float) -> Link:
+    def _open_socket(self, offer: pb.SameHostOffer, lane: int, timeout: float) -> BlockingLink:
         link = SocketLink(offer.address, timeout)
         self._greet(link, pb.Hello(ticket=offer.ticket, keep_for=self.keep_for, lane=lane), timeout, offer)
         return link
 
-    def _greet(self, link: Link, hello: pb.Hello, timeout: float, offer: pb.SameHostOffer | None = None) -> pb.Welcome:
+    def _greet(
+        self, link: BlockingLink, hello: pb.Hello, timeout: float, offer: pb.SameHostOffer | None = None
+    ) -> pb.Welcome:
         try:
             welcome = link.greet(hello, timeout)
             if offer is not None and not hmac.compare_digest(welcome.same_host.proof.encode(), offer.proof.encode()):

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from .._dtypes import Array
 from .._errors import DeadlineExceeded, Error, Unavailable, error_for
@@ -17,8 +17,12 @@ from ..v1 import execution_pb2 as pb
 from .dialer import Dialer
 from .link import Link, Replies
 
+L = TypeVar("L", bound=Link)
+
 # A call that moves this much gets a lane to itself.
 BULK_BYTES = 4 << 20
+# Requests gather into one message up to this many. A longer wait would leave the server idle meanwhile.
+BATCH = 12
 # Each result that stays in shared memory holds descriptors, so further ones are copied out.
 _MAX_RESULTS_IN_REGIONS = 8
 _MAX_SENDS = 100
@@ -64,7 +68,7 @@ class Shared:
 
     def __init__(self, dialer: Dialer) -> None:
         self.dialer = dialer
-        self.lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+        self.lanes: weakref.WeakSet[Lane[Any]] = weakref.WeakSet()
         self.lane_numbers = itertools.count(1)
         # News for the server, which rides on the next request.
         self.settled: deque[int] = deque()
@@ -101,18 +105,22 @@ def own_memory(attachment: Any) -> Array:
     return attachment.memory
 
 
-class Lane:
+class Lane(Generic[L]):
     """Keeps the books. Subclasses add the waiting."""
 
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.number = next(shared.lane_numbers)
-        self.link: Link | None = None
+        self.link: L | None = None
         self.closed = False
         self.pending: dict[int, Call] = {}
         self._unsent: deque[Call] = deque()
         self._sending = threading.RLock()
         shared.lanes.add(self)
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
 
     def add(self, call: Call) -> None:
         with self._sending:
@@ -125,7 +133,7 @@ class Lane:
         self.shared.settled.extend([call.request.id, *call.request.settled])
         self.shared.dropped.extend(call.request.dropped)
 
-    def attach(self, link: Link) -> None:
+    def attach(self, link: L) -> None:
         with self._sending:
             self._unsent = deque(self.pending.copy().values())
             self.link = link

@@ -18,7 +18,7 @@ from .regions import Segment
 
 # Waking a sleeping core costs more than a small call does, so a process that expects a message polls this long
 # before it sleeps. It yields the CPU as it polls.
-POLL_SECONDS = 300e-6 if _platform.usable_cores() > 1 else 0.0
+POLL_SECONDS = 1e-3 if _platform.usable_cores() > 1 else 0.0
 
 _LENGTH = struct.Struct("<I")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * MAX_REGIONS_PER_MESSAGE)
@@ -93,15 +93,19 @@ class BlockingPipe:
 
     def receive(self, timeout: float | None = None, poll_for: float = POLL_SECONDS) -> list[bytes]:
         """The messages that one read completes, which may be none."""
+        if self.poll(poll_for) or self._poll.poll(None if timeout is None else min(max(timeout, 0), 3600) * 1000):
+            return self.reader.read()
+        return []
+
+    def poll(self, seconds: float) -> bool:
+        """Whether there is something to read within this time. It does not sleep."""
         ready, now = self._poll.poll, time.perf_counter
-        give_up = now() + poll_for
+        give_up = now() + seconds
         while not ready(0):
             if now() > give_up:
-                if not ready(None if timeout is None else min(max(timeout, 0), 3600) * 1000):
-                    return []
-                break
+                return False
             os.sched_yield()
-        return self.reader.read()
+        return True
 
     def shut_down(self) -> None:
         """Safe from any thread. The descriptor stays open, so that no reader can meet a reused number."""
@@ -126,7 +130,7 @@ class LoopPipe:
         self._current: tuple[bytes | memoryview, Sequence[Any]] | None = None
         self._blocked = False
         sock.setblocking(False)
-        self._loop.add_reader(sock.fileno(), self._read)
+        self._loop.add_reader(sock.fileno(), self.read)
 
     @property
     def backlog(self) -> int:
@@ -154,7 +158,7 @@ class LoopPipe:
         del self._on_message, self._on_close  # They refer to the owner, which must not wait for a collection.
         on_close()
 
-    def _read(self) -> None:
+    def read(self) -> None:
         try:
             for message in self._reader.read():
                 if not self.closed:
@@ -186,25 +190,3 @@ class LoopPipe:
             if self._blocked:
                 self._blocked = False
                 self._loop.remove_writer(self._socket.fileno())
-
-
-class LoopPoller:
-    """Keeps an event loop from sleeping for `POLL_SECONDS` after each `expect`."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._until = 0.0
-        self._polling = False
-
-    def expect(self) -> None:
-        self._until = time.perf_counter() + POLL_SECONDS
-        if not self._polling and POLL_SECONDS:
-            self._polling = True
-            self._loop.call_soon(self._poll)
-
-    def _poll(self) -> None:
-        if time.perf_counter() < self._until:
-            os.sched_yield()
-            self._loop.call_soon(self._poll)
-        else:
-            self._polling = False

@@ -8,11 +8,12 @@ from typing import Any
 from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
 from offrun._array_ops import MAX_RANK
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment
-from offrun._wire.pipes import LoopPoller
 from offrun._wire.regions import INLINE_BYTES
 from offrun.v1 import execution_pb2 as pb
 
 from ..settings import Settings
+from ..workers.heap import Heap
+from ..workers.pacing import Pacer
 from ..workers.supervisor import Supervisor
 from .compiling import Compiling
 from .context import Context, Rest
@@ -27,11 +28,12 @@ log = logging.getLogger("offrun")
 
 class Engine:
     def __init__(self, settings: Settings) -> None:
-        self.poller = LoopPoller(asyncio.get_running_loop())
-        self.supervisor = Supervisor(settings.runtimes, self.poller)
+        self.pacer = Pacer(asyncio.get_running_loop())
+        self.supervisor = Supervisor(settings.runtimes, self.pacer)
         self.context = Context(self.supervisor, settings.max_request_bytes, settings.runtimes.allow_native_code)
         self.leases = Leases()
         self.draining = False
+        self.heap = Heap()
         self._tasks: set[asyncio.Task[None]] = set()
         compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
         self._handlers: dict[str | None, Callable[[Exchange], Rest]] = {
@@ -54,6 +56,7 @@ class Engine:
         }
 
     def accept(self, lease: Lease, request: pb.Request, attachment: Attachment, sink: Sink) -> Exchange:
+        self.heap.note_use()
         exchanges = lease.exchanges
         for number in request.settled:
             if number in exchanges:

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from offrun import InvalidArgument, PermissionDenied
-from offrun._links.dialer import read_tokens
+from offrun._links.endpoint import read_tokens
 
 from ..settings import Settings
 from .grpc_service import abort

@@ -98,7 +98,7 @@ class _Pump:
     ) -> None:
         lease = self._engine.leases.join(hello.lease, hello.last_handle)
         async with anyio.create_task_group() as group:
-            stream = Stream(self._engine, lease, hello, None, self._has_output.set, group.cancel_scope.cancel)
+            stream = Stream(self._engine, lease, hello, None, self._has_output.set, self._finish)
             streams[stream] = self._finish
             try:
                 with contextlib.suppress(grpc.aio.InternalError):  # The client went away in mid-write.
@@ -108,6 +108,7 @@ class _Pump:
             finally:
                 del streams[stream]
                 stream.close()
+                group.cancel_scope.cancel()
 
     def _finish(self) -> None:
         self._finishing = True
@@ -115,7 +116,7 @@ class _Pump:
 
     async def _read(self, stream: Stream) -> None:
         while (message := await self._context.read()) is not grpc.aio.EOF:
-            stream.receive(message)
+            self._engine.pacer.gather(stream.receive, message)
             del message
             if stream.backed_up:  # A client that does not read its answers gets no more work done.
                 self._caught_up.clear()

@@ -69,7 +69,7 @@ class _Connection:
 
     def _on_message(self, message: bytes) -> None:
         if self._stream is not None:
-            self._stream.receive(message)
+            self._engine.pacer.gather(self._stream.receive, message)
             return
         hello = read_hello(message)
         lease = self._engine.leases.find_by_ticket(hello.ticket)
@@ -82,7 +82,7 @@ class _Connection:
         self.pipe.send([(self._stream.welcome(pb.SameHostOffer(proof=lease.proof)), ())])
 
     def _on_output(self) -> None:
-        self._loop.call_soon(self._flush)
+        self._engine.pacer.write_soon(self._flush)
 
     def _flush(self) -> None:
         if self._stream is not None:

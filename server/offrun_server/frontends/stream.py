@@ -73,7 +73,8 @@ class Stream:
 
     def take_output(self) -> Iterator[Message]:
         parcels, self._outbox = self._outbox, []
-        self._engine.poller.expect()
+        if len(parcels) == 1:
+            self._engine.pacer.expect()
         return encode(pb.ServerMessage, "responses", parcels)
 
     def close(self) -> None:
@@ -82,6 +83,7 @@ class Stream:
             return
         self._decoder = None  # With any upload that was cut off.
         self._outbox = []
+        self._engine.heap.note_use()
         lease, sink = self._lease, self._answer
         for exchange in list(lease.exchanges.values()):
             if exchange.sink == sink:

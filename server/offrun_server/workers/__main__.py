@@ -1,5 +1,6 @@
 """A worker process: one runtime, and one thread for each socket that the front process hands it."""
 
+import gc
 import json
 import logging
 import os
@@ -15,7 +16,9 @@ from offrun._wire.pipes import POLL_SECONDS, BlockingPipe
 
 from ..runtimes.interface import RuntimeSettings, find_providers
 from . import tasks_pb2
-from .performer import Later, Performer, failure
+from .performer import Performer
+from .runner import Later
+from .store import failure
 
 
 class Threads:
@@ -28,13 +31,15 @@ class Threads:
     def serve(self, pipe: BlockingPipe) -> None:
         decoder = Decoder(tasks_pb2.Tasks.FromString, "requests", pipe.reader.segments)
         sending = threading.Lock()
+        answered = 0
         try:
             while True:
-                # Polling beside a thread that has work would only fight it for the GIL.
-                messages = pipe.receive(None, 0 if self._awake else POLL_SECONDS)
+                # Polling pays only between lone calls. On a busy server it takes the CPU from those with work.
+                messages = pipe.receive(None, POLL_SECONDS if answered == 1 and not self._awake else 0)
                 self._awake.add(pipe)
+                answered = 0
                 while messages:
-                    self._answer(pipe, sending, decoder.feed(messages.pop(0)))
+                    answered += self._answer(pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
         except OSError:
             os._exit(0)
@@ -42,7 +47,7 @@ class Threads:
             logging.exception("a worker thread failed")
             os._exit(1)
 
-    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> None:
+    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> int:
         parcels, running = [], []
         for task, attachment in tasks:
             if isinstance(self._performer, Error):
@@ -58,6 +63,7 @@ class Threads:
         for later in running:
             # The callback runs on the runtime's own thread, which must not wait for a copy or a socket.
             later.event.add_done_callback(lambda _, item=(pipe, sending, later): self._fired.put(item))  # type: ignore[misc]
+        return len(tasks)
 
     def _finish_runs(self) -> None:
         while True:
@@ -78,6 +84,7 @@ def main() -> None:
         threads = Threads(Performer(name, find_providers(settings)[name].create(), settings))
     except Exception as error:
         threads = Threads(Unsupported(f"runtime {name!r} could not start: {error}"))
+    gc.freeze()  # Or each full collection would pause runs to walk all of the runtime's modules.
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         pipe = BlockingPipe(socket.socket(fileno=descriptors[0]))
         threading.Thread(target=threads.serve, args=(pipe,), daemon=True).start()

@@ -19,12 +19,13 @@ from typing import Protocol
 from offrun import WorkerCrashed, _platform
 from offrun._errors import error_for
 from offrun._wire.messages import Attachment, Decoder, Lent, encode
-from offrun._wire.pipes import LoopPipe, LoopPoller, Reader
+from offrun._wire.pipes import LoopPipe, Reader
 from offrun._wire.regions import Region
 from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes import RuntimeSettings
 from . import tasks_pb2
+from .pacing import Pacer
 
 log = logging.getLogger("offrun")
 
@@ -59,7 +60,7 @@ def _environment() -> dict[str, str]:
         "OMP_NUM_THREADS": cores,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_CPP_MIN_LOG_LEVEL": "2",
-        **_platform.MALLOC_ENVIRONMENT,
+        **_platform.WORKER_ENVIRONMENT,
     }
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("OFFRUN_")}
     return defaults | inherited
@@ -71,13 +72,13 @@ class Worker:
     Tasks known to be quick all go to one thread, many in a message, which saves a wake-up for each.
     """
 
-    def __init__(self, role: str, runtime: str, settings: RuntimeSettings, poller: LoopPoller) -> None:
+    def __init__(self, role: str, runtime: str, settings: RuntimeSettings, pacer: Pacer) -> None:
         self.role, self.runtime = role, runtime
         self.alive = True
         self.fate = ""
         self.bytes_in_use = 0
         self.numbers = itertools.count(1)
-        self._loop, self._poller = asyncio.get_running_loop(), poller
+        self._loop, self._pacer = asyncio.get_running_loop(), pacer
         self._jobs: dict[int, _Job] = {}
         self._queue: deque[_Job] = deque()
         self._threads: list[_Thread] = []
@@ -156,7 +157,8 @@ class Worker:
             socket.send_fds(self._control, [b"t"], [theirs.fileno()])
         reader = Reader(ours)
         decoder = Decoder(tasks_pb2.Results.FromString, "responses", reader.segments)
-        thread = _Thread(LoopPipe(ours, reader, functools.partial(self._on_message, decoder), self._on_exit))
+        on_message = functools.partial(self._pacer.gather, functools.partial(self._on_message, decoder))
+        thread = _Thread(LoopPipe(ours, reader, on_message, self._on_exit))
         self._threads.append(thread)
         return thread
 
@@ -168,12 +170,13 @@ class Worker:
             job.thread = thread
         thread.outbox.append((job.task, job.attachment))
         if len(thread.outbox) == 1:
-            self._loop.call_soon(self._flush, thread)
+            self._pacer.write_soon(functools.partial(self._flush, thread))
 
     def _flush(self, thread: _Thread) -> None:
         parcels, thread.outbox = thread.outbox, []
         thread.pipe.send(encode(tasks_pb2.Tasks, "requests", parcels))
-        self._poller.expect()
+        if len(self._jobs) == 1:
+            self._pacer.expect()
 
     def _on_message(self, decoder: Decoder, message: bytes) -> None:
         for result, attachment in decoder.feed(message):

@@ -5,22 +5,22 @@ from collections import defaultdict
 
 from offrun import Error, Unsupported, _platform
 from offrun._wire.messages import Attachment
-from offrun._wire.pipes import LoopPoller
 from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes.interface import Provider, RuntimeSettings, find_providers
 from . import tasks_pb2
+from .pacing import Pacer
 from .process import Worker
 
 _COMPILER_IDLE_SECONDS = 60
 
 
 class Supervisor:
-    def __init__(self, settings: RuntimeSettings, poller: LoopPoller) -> None:
+    def __init__(self, settings: RuntimeSettings, pacer: Pacer) -> None:
         self.providers = find_providers(settings)
         self.installed = [name for name, provider in self.providers.items() if provider.installed]
         self.compiles = self.cache_hits = 0
-        self._settings, self._poller = settings, poller
+        self._settings, self._pacer = settings, pacer
         self._workers: dict[str, Worker] = {}
         self._described: dict[str, pb.RuntimeInfo] = {}
         self._compilers: set[Worker] = set()
@@ -45,7 +45,7 @@ class Supervisor:
     def worker(self, runtime: str) -> Worker:
         worker = self._workers.get(runtime)
         if worker is None or not worker.alive:
-            worker = self._workers[runtime] = Worker("worker", runtime, self._settings, self._poller)
+            worker = self._workers[runtime] = Worker("worker", runtime, self._settings, self._pacer)
         return worker
 
     async def describe(self, runtime: str) -> pb.RuntimeInfo:
@@ -96,7 +96,7 @@ class Supervisor:
             if compiler.alive:
                 return compiler
             self._compilers.discard(compiler)
-        compiler = Worker("compiler", runtime, self._settings, self._poller)
+        compiler = Worker("compiler", runtime, self._settings, self._pacer)
         self._compilers.add(compiler)
         return compiler
 

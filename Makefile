@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-slow lint bench examples protos clean
+
+demo: .venv/.server
+	$(BIN)/python examples/demo.py
+
+test: .venv/.test
+	$(BIN)/python -m pytest
+
+# Downloads models and PyTorch.
+test-slow: .venv/.test .venv/.examples .venv/.slow
+	$(BIN)/python -m pytest -m slow
+
+lint: .venv/.test .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python protos/generate.py --check
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+examples: .venv/.examples
+	$(BIN)/python examples/embed_sentences.py
+	$(BIN)/python examples/generate_text.py
+	$(BIN)/python examples/train.py
+
+protos: .venv/.test
+	$(BIN)/python protos/generate.py
+
+clean:
+	rm -rf .venv .venv-triton build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Installs the extra of that name, again whenever pyproject.toml changes.
+.PRECIOUS: .venv/.%
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,51 @@
+"""When an event loop writes and when it sleeps. For a small call these cost more than the work does."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+
+from offrun._wire.pipes import POLL_SECONDS
+
+
+class Pacer:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._writes: list[Callable[[], object]] = []
+        self._gathering = False
+        self._poll_until = 0.0
+        self._polling = False
+
+    def write_soon(self, write: Callable[[], object]) -> None:
+        """Call `write` when the current `gather` ends, or else on the loop's next turn."""
+        self._writes.append(write)
+        if not self._gathering and len(self._writes) == 1:
+            self._loop.call_soon(self._write)
+
+    def gather(self, handle: Callable[[bytes], object], message: bytes) -> None:
+        """Handle a message, and then write all that it gave rise to, together and without waiting for a turn."""
+        self._gathering = True
+        try:
+            handle(message)
+        finally:
+            self._gathering = False
+            self._write()
+
+    def _write(self) -> None:
+        writes, self._writes = self._writes, []
+        for write in writes:
+            write()
+
+    def expect(self) -> None:
+        """A message is likely soon, so keep the loop from sleeping for `POLL_SECONDS`."""
+        self._poll_until = time.perf_counter() + POLL_SECONDS
+        if not self._polling and POLL_SECONDS:
+            self._polling = True
+            self._loop.call_soon(self._poll)
+
+    def _poll(self) -> None:
+        if time.perf_counter() < self._poll_until:
+            os.sched_yield()
+            self._loop.call_soon(self._poll)
+        else:
+            self._polling = False

@@ -1,0 +1,72 @@
+"""What a worker holds for the front process, and how its tensors get into a result."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from offrun import Error, ResourceExhausted
+from offrun._dtypes import DType, Shape
+from offrun._wire.messages import Attachment, Lent
+from offrun._wire.regions import INLINE_BYTES, Region, RegionPool, Segment
+from offrun._wire.tensors import Packing, Payload, describe, packing_for
+from offrun.v1 import execution_pb2 as pb
+from offrun.v1 import tensor_pb2
+
+from ..runtimes import Runtime
+from . import tasks_pb2
+
+Parcel: TypeAlias = tuple[tasks_pb2.Result, Attachment | Lent]
+
+_describe = functools.lru_cache(512)(describe)
+
+
+@functools.lru_cache(512)
+def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]) -> tuple[pb.ExecuteResponse, Packing]:
+    packing = packing_for(types)
+    values = [tensor_pb2.Value(name=name, tensor=tensor) for name, tensor in zip(names, packing.tensors, strict=True)]
+    return pb.ExecuteResponse(outputs=values), packing
+
+
+def failure(task_id: int, error: Exception) -> Parcel:
+    if isinstance(error, MemoryError):
+        error = ResourceExhausted(f"the server is out of memory: {error}")
+    elif not isinstance(error, Error):
+        logging.error("a task failed", exc_info=error)
+        error = Error(f"{type(error).__name__}: {error}")
+    message = str(error).encode(errors="replace").decode()
+    return tasks_pb2.Result(id=task_id, error=pb.Error(reason=error.reason, message=message)), b""
+
+
+class Store:
+    """The front orders the tasks that touch one buffer, so nothing here needs a lock."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.objects: dict[int, Any] = {}
+        self.regions = RegionPool()
+
+    def keep(self, number: int, buffer: Any, result: tasks_pb2.Result) -> None:
+        self.objects[number] = buffer
+        result.values.outputs.add(tensor=_describe(buffer.dtype, tuple(buffer.shape)))
+
+    def read(self, buffers: Sequence[Any], names: tuple[str, ...], result: tasks_pb2.Result) -> Payload:
+        arrays = list(map(self.runtime.get, buffers))
+        values, packing = _describe_all(names, tuple([(array.dtype, array.shape) for array in arrays]))
+        result.values.CopyFrom(values)
+        return Payload(arrays, packing)
+
+    def attach(self, payload: Payload, lent: Attachment) -> Attachment | Lent:
+        if payload.size <= INLINE_BYTES:
+            return payload.tobytes()
+        if isinstance(lent, Region) and lent.segment.capacity >= payload.size:
+            # The inputs are no longer needed, and writing over them keeps the peak at two copies, not three.
+            memory = Region(lent.segment, payload.size).memory
+            if not any(np.may_share_memory(memory, array) for array in payload.arrays):
+                payload.write(memory)
+                return Lent(payload.size)
+        region = Region(self.regions.recognize(Segment.create(payload.size)), payload.size, self.regions)
+        payload.write(region.memory)
+        return region

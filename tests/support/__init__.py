@@ -1,0 +1,1 @@
+"""Real servers, small programs and other help for tests."""
