@@ -1,10 +1,11 @@
 """What a program takes and returns. The SDK and the server check arguments with this one set of rules."""
 
 import dataclasses
+import itertools
 import math
 import operator
 import reprlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ._dtypes import DType, Shape, dtype_from_proto, dtype_to_proto, format_type
 from ._errors import InvalidArgument
@@ -22,12 +23,14 @@ class TensorSpec:
 
     A string in `shape` is a size that each call chooses: a symbol such as `"batch"`, or `"?"` if it has no name.
     `dtype` is None if the program declares no type at all. `donated` marks an input whose memory a run may reuse.
+    `embedded` marks a weight that the program has its own value for, which `load_params` can replace.
     """
 
     name: str
     dtype: DType | None
     shape: tuple[int | str, ...]
     donated: bool = False
+    embedded: bool = False
 
     @property
     def nbytes(self) -> int | None:
@@ -49,6 +52,7 @@ def spec_to_proto(spec: TensorSpec) -> tensor_pb2.TensorSpec:
         shape=[-1 if isinstance(size, str) else size for size in spec.shape],
         dim_names=names if any(names) else (),
         donated=spec.donated,
+        embedded=spec.embedded,
     )
 
 
@@ -59,6 +63,7 @@ def spec_from_proto(message: tensor_pb2.TensorSpec) -> TensorSpec:
         dtype_from_proto(message.dtype) if message.HasField("dtype") else None,
         tuple(size if size >= 0 else names.get(axis) or ANY_SIZE for axis, size in enumerate(message.shape)),
         message.donated,
+        message.embedded,
     )
 
 
@@ -69,6 +74,8 @@ class Specs:
         self.role = role
         self.specs = tuple(specs)
         self.names = tuple(spec.name for spec in self.specs)
+        self.required = tuple(spec for spec in self.specs if not spec.embedded)
+        self._embedded = {index for index, spec in enumerate(self.specs) if spec.embedded}
         self._by_name = {name: index for index, name in enumerate(self.names)}
 
     @classmethod
@@ -79,7 +86,7 @@ class Specs:
         return len(self.specs)
 
     def __str__(self) -> str:
-        return _brief.repr([str(spec) for spec in self.specs])
+        return _brief.repr([str(spec) for spec in self.required])
 
     def index(self, key: str | int) -> int:
         """The position of the one with this name or position."""
@@ -94,7 +101,7 @@ class Specs:
         found = [self.index(key) for key in keys]
         if len(set(found)) < len(found):
             ordered = sorted(found)
-            twice = next(index for index, following in zip(ordered, ordered[1:], strict=False) if index == following)
+            twice = next(index for index, following in itertools.pairwise(ordered) if index == following)
             raise InvalidArgument(f"{self.role} {self.names[twice]!r} is given twice")
         return found
 
@@ -102,9 +109,11 @@ class Specs:
         """The input that each argument of a call is for. None is a positional argument.
 
         Positions skip the `supplied` inputs, which have weights loaded, unless every input is given by position.
+        They always skip embedded weights.
         """
         positional = keys.count(None)
-        free = [index for index in range(len(self)) if index not in supplied or positional == len(self)]
+        skipped = self._embedded if positional == len(self.required) else self._embedded.union(supplied)
+        free = [index for index in range(len(self)) if index not in skipped]
         if positional > len(free):
             raise InvalidArgument(f"{len(keys)} inputs were given, but the program takes {self._list(free)}")
         positions = iter(free)
@@ -112,6 +121,10 @@ class Specs:
         if missing := sorted(set(free).difference(found, supplied)):
             raise InvalidArgument(f"{len(keys)} inputs were given; still needed: {self._list(missing)}")
         return found
+
+    def types_with(self, given: Mapping[int, tuple[DType, Shape]]) -> tuple[tuple[DType, Shape], ...]:
+        """Every input's type. One that was not given is an embedded weight, whose type is fixed."""
+        return tuple(given.get(index, (spec.dtype, spec.shape)) for index, spec in enumerate(self.specs))  # type: ignore[arg-type]
 
     def check(self, given: Iterable[tuple[int, DType, Shape]]) -> None:
         """Refuse any type that is not the declared one. Runtimes may compare only byte sizes, or nothing."""

@@ -35,7 +35,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self._array.shape
+        return tuple(self._array.shape)
 
     @property
     def strides(self) -> Shape:

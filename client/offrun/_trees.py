@@ -41,6 +41,13 @@ def _is_numbers(node: Any) -> bool:
     return type(node) in (bool, int, float, complex)
 
 
+def split_arguments(args: tuple[Any, ...], kwargs: Mapping[Any, Any]) -> tuple[tuple[Any, ...], dict[Any, Any]]:
+    """A call's positional and named inputs. A lone mapping holds named ones."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], Mapping):
+        return (), flatten_names(args[0])
+    return args, flatten_names(kwargs)
+
+
 def flatten_names(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
     """Join nested mappings' keys with dots, as the names of a JAX program's inputs are."""
     flat: dict[Any, Any] = {}

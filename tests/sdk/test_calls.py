@@ -72,7 +72,7 @@ async def test_a_call_neither_reads_nor_changes_stored_inputs_and_outputs(client
     await got(loaded.execute())
     await got(loaded(Y, Y))
     assert (await got(loaded.fetch_output("sum"))).tolist() == [2, 4, 6, 8]
-    with pytest.raises(offrun.InvalidArgument, match="still needed.*y: float32"):
+    with pytest.raises(offrun.InvalidArgument, match=r"still needed.*y: float32"):
         await got(loaded(X))
 
 

@@ -12,6 +12,7 @@ from .._programs.source import Source
 from .._session import Handle
 from .._signature import Specs, TensorSpec
 from .._tensor import as_array
+from .._trees import split_arguments
 from ..v1 import execution_pb2 as pb
 from .buffer import Buffer
 from .execution import specialize
@@ -31,7 +32,12 @@ class Executable(Owned[Mode]):
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._inputs.specs
+        return self._inputs.required
+
+    @property
+    def embedded_weights(self) -> tuple[TensorSpec, ...]:
+        """Weights inside the program that `load_params` can replace."""
+        return tuple(spec for spec in self._inputs.specs if spec.embedded)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -63,11 +69,10 @@ class Executable(Owned[Mode]):
         return await self._specialize(args, kwargs)
 
     async def _specialize(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
-        if len(args) == 1 and not kwargs and isinstance(args[0], Mapping):
-            args, kwargs = (), args[0]
+        args, kwargs = split_arguments(args, kwargs)
         indices = self._inputs.bind([None] * len(args) + list(kwargs))
         given = dict(zip(indices, [*args, *kwargs.values()], strict=True))
-        types = tuple(_type_of(given[index], spec) for index, spec in enumerate(self.inputs))
+        types = self._inputs.types_with({i: _type_of(each, self._inputs.specs[i]) for i, each in given.items()})
         return await specialize(self._handle, self._inputs, types, self._session.timeout)
 
     @operation

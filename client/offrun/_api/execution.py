@@ -45,7 +45,7 @@ class Target:
         if all(spec.nbytes is not None for spec in self.outputs.specs):
             return self.outputs.specs
         given = self.weights | dict(zip(arguments.indices, arguments.types, strict=True))
-        types = tuple(given[index] for index in range(len(self.inputs)))
+        types = self.inputs.types_with(given)
         outputs = self._specialized.get(types) or await specialize(self.handle, self.inputs, types, timeout)
         if len(self._specialized) >= 256:
             self._specialized.clear()

@@ -13,7 +13,7 @@ from .._programs.weights import Params, named_weights
 from .._session import Handle, checked_timeout
 from .._signature import Specs, TensorSpec
 from .._tensor import Outputs, Tensor, as_array
-from .._trees import flatten_names
+from .._trees import split_arguments
 from .._wire.tensors import Packing, Payload, read_layout
 from ..v1 import execution_pb2 as pb
 from .buffer import Arguments, pack
@@ -46,7 +46,7 @@ class LoadedExecutable(Owned[Mode]):
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._target.inputs.specs
+        return self._target.inputs.required
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -95,9 +95,7 @@ class LoadedExecutable(Owned[Mode]):
 
     def _plan(self, args: tuple[Any, ...], kwargs: Mapping[Any, Any]) -> tuple[_Plan, Payload, bool]:
         number, target = self._number, self._target
-        if len(args) == 1 and not kwargs and isinstance(args[0], Mapping):
-            args, kwargs = (), args[0]
-        kwargs = flatten_names(kwargs)
+        args, kwargs = split_arguments(args, kwargs)
         indices = target.inputs.bind([None] * len(args) + list(kwargs), target.weights)
         arguments = Arguments(self._session, target.inputs, indices, [*args, *kwargs.values()])
         key = (self._selected, tuple(kwargs), arguments.types)

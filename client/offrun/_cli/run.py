@@ -62,7 +62,7 @@ def _read_input(text: str) -> list[tuple[str | int | None, Array]]:
         return list(tensors.items())
     if len(tensors) != 1:
         raise InvalidArgument(f"{file} holds {len(tensors)} arrays, so it cannot be the one input {name!r}")
-    return [(name, *tensors.values())]
+    return [(name, array) for array in tensors.values()]
 
 
 def _by_name(inputs: Specs, arguments: list[tuple[str | int | None, Array]]) -> dict[str, Array]:

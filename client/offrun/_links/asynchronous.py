@@ -173,9 +173,8 @@ class AsyncDriver:
     def _flush(self) -> None:
         self._flush_due = False
         self.lane.flush()
-        if self.lane.link is None:
-            if self._reconnecting is None or self._reconnecting.done():
-                self._reconnecting = self._loop.create_task(self._reconnect())
+        if self.lane.link is None and (self._reconnecting is None or self._reconnecting.done()):
+            self._reconnecting = self._loop.create_task(self._reconnect())
 
     def _on_lost(self, link: Link) -> None:
         self.lane.drop(link)

@@ -4,6 +4,7 @@ import contextlib
 import hmac
 import threading
 import time
+from typing import Any
 
 import grpc
 
@@ -86,7 +87,7 @@ class Dialer:
             elif self.endpoint is not None and self._lease:
                 with self.endpoint.channel() as channel:
                     metadata = (*self.endpoint.metadata, ("offrun-lease", self._lease))
-                    release = channel.unary_unary("/offrun.v1.ExecutionService/Release")
+                    release: Any = channel.unary_unary("/offrun.v1.ExecutionService/Release")
                     release(goodbye.SerializeToString(), _GREETING_SECONDS, metadata)
 
     def _open_once(self, lane: int, timeout: float) -> BlockingLink:

@@ -160,7 +160,7 @@ class Lane(Generic[L]):
                 while unsent:
                     call = unsent.popleft()
                     call.sends += 1
-                    if call.sends > _MAX_SENDS and self.pending.pop(call.request.id, None):
+                    if call.sends > _MAX_SENDS and self.pending.pop(call.request.id, None) is not None:
                         call.fail(Unavailable(f"the connection broke each of {_MAX_SENDS} times that this was sent"))
                     elif call.request.id in self.pending:
                         parcels.append((call.request, self._attachment(call, link)))

@@ -48,7 +48,7 @@ def _specs(role: str, names: Sequence[str], avals: Sequence[Any]) -> list[tensor
 
     specs = []
     for index, (name, aval) in enumerate(zip(names, avals, strict=True)):
-        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        if jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key):
             aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
         if aval.dtype not in CODES:
             raise Unsupported(f"{role} {index} has dtype {aval.dtype}, which offrun cannot carry")

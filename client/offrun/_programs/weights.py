@@ -92,7 +92,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
 
             file.write(safetensors.numpy.save({name: np.require(array, None, "C") for name, array in tensors.items()}))
         elif suffix == ".npy":
-            np.save(file, *tensors.values())
+            np.save(file, next(iter(tensors.values())))
         else:
             # np.savez would take an output named "file" or "allow_pickle" as its own argument.
             with zipfile.ZipFile(file, "w") as archive:

@@ -55,15 +55,17 @@ class Value(_message.Message):
     def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., buffer: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "dim_names", "donated")
+    __slots__ = ("name", "dtype", "shape", "dim_names", "donated", "embedded")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DIM_NAMES_FIELD_NUMBER: _ClassVar[int]
     DONATED_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDED_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: DataType
     shape: _containers.RepeatedScalarFieldContainer[int]
     dim_names: _containers.RepeatedScalarFieldContainer[str]
     donated: bool
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DataType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., dim_names: _Optional[_Iterable[str]] = ..., donated: _Optional[bool] = ...) -> None: ...
+    embedded: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DataType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., dim_names: _Optional[_Iterable[str]] = ..., donated: _Optional[bool] = ..., embedded: _Optional[bool] = ...) -> None: ...

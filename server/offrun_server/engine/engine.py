@@ -69,7 +69,7 @@ class Engine:
 
         if isinstance(attachment, bytes) and max(len(attachment), request.expected_bytes) > INLINE_BYTES:
             inline, attachment = attachment, self.context.region(len(attachment), request.expected_bytes)
-            attachment.memory.data[:] = inline  # type: ignore[assignment]
+            attachment.memory.data[:] = inline
         exchange = Exchange(lease, request, attachment, sink)
         try:
             if self.draining or lease.ended:

@@ -32,7 +32,7 @@ class _Sent(NamedTuple):
 
 class _Run(NamedTuple):
     loaded: Loaded
-    rows: Sequence[Sequence[Buffer | _Sent]]  # [device][input]
+    rows: Sequence[Sequence[Buffer | _Sent | None]]  # [device][input], with None for an embedded weight.
     returned: Sequence[int] = ()  # The outputs to answer with,
     results: Sequence[Buffer] = ()  # or the buffers for all of them.
     donated: Sequence[int] = ()
@@ -75,10 +75,12 @@ class Running:
     def _on_stored_inputs(self, exchange: Exchange, loaded: Loaded) -> Rest:
         executable = loaded.executable
         stored = loaded.weights | loaded.stored_inputs
-        if unset := [str(spec) for index, spec in enumerate(executable.inputs.specs) if index not in stored]:
+        if unset := [
+            str(spec) for i, spec in enumerate(executable.inputs.specs) if i not in stored and not spec.embedded
+        ]:
             raise InvalidArgument(f"cannot execute with inputs unset; call set_input for {unset[:12]}")
         loaded.stored_outputs = [Buffer(private=True) for _ in executable.outputs.specs]
-        row = [stored[index] for index in range(len(stored))]
+        row = [stored.get(index) for index in range(len(executable.inputs))]
         return self._start(exchange, _Run(loaded, [row], results=loaded.stored_outputs))
 
     def _execution(self, exchange: Exchange, request: pb.ExecuteRequest) -> Rest:
@@ -126,7 +128,9 @@ class Running:
             raise
         return self._start(exchange, run)
 
-    def _row(self, exchange: Exchange, loaded: Loaded, values: Sequence[tensor_pb2.Value]) -> list[Buffer | _Sent]:
+    def _row(
+        self, exchange: Exchange, loaded: Loaded, values: Sequence[tensor_pb2.Value]
+    ) -> list[Buffer | _Sent | None]:
         inputs = loaded.executable.inputs
         row: dict[int, Buffer | _Sent] = dict(loaded.weights)
         for index, value in zip(inputs.bind([key_of(value) for value in values], loaded.weights), values, strict=True):
@@ -135,7 +139,7 @@ class Running:
             else:
                 layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
                 row[index] = _Sent(value.tensor, layout)
-        return [row[index] for index in range(len(inputs))]
+        return [row.get(index) for index in range(len(inputs))]
 
     def _start(self, exchange: Exchange, run: _Run, remember: tuple[dict[bytes, Plan], bytes] | None = None) -> Rest:
         turn = Turn(run.buffers(), run.buffers(run.donated), run.results)
@@ -182,12 +186,14 @@ class Running:
         inputs = executable.inputs
         shapes = []
         for row in run.rows:
-            typed = [
-                source.layout if isinstance(source, _Sent) else source.home(f"input {name!r}")
-                for name, source in zip(inputs.names, row, strict=True)
-            ]
-            inputs.check((index, each.dtype, each.shape) for index, each in enumerate(typed))
-            shapes.append([each.shape for each in typed])
+            typed = {
+                index: source.layout if isinstance(source, _Sent) else source.home(f"input {inputs.names[index]!r}")
+                for index, source in enumerate(row)
+                if source is not None
+            }
+            inputs.check((index, each.dtype, each.shape) for index, each in typed.items())
+            types = inputs.types_with({index: (each.dtype, each.shape) for index, each in typed.items()})
+            shapes.append([shape for _, shape in types])
         if any(other != shapes[0] for other in shapes):
             raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")
 
@@ -205,6 +211,8 @@ class Running:
             for source in row:
                 if isinstance(source, _Sent):
                     message.inputs.add(tensor=source.tensor)
+                elif source is None:
+                    message.inputs.add()
                 else:
                     blocks.append(await source.on(worker, device))
                     message.inputs.add(buffer=blocks[-1].number)

@@ -161,7 +161,7 @@ def spec_of(name: str, tensor_type: Any, what: str, donated: bool = False) -> Te
     ranked = isinstance(tensor_type, ir.RankedTensorType)
     if not ranked or tensor_type.element_type not in dtypes or tensor_type.encoding is not None:
         raise Unsupported(
-            f"{what} is {tensor_type}, but must be a plain tensor of bool, integers or floats of 8 to 64 bits, or complex"
+            f"{what} is {tensor_type}, but must be a tensor of bool, complex, or 8- to 64-bit integers or floats"
         )
     shape = tuple(ANY_SIZE if size < 0 else size for size in tensor_type.shape)
     return TensorSpec(name, dtypes[tensor_type.element_type], shape, donated)

@@ -61,7 +61,7 @@ def _wrap_main(program: StableHloProgram, job: CompileJob, arguments: list[int])
         del program.module.operation.attributes[name]
 
     types = [
-        ir.RankedTensorType.get(job.inputs[index].shape, mlir.dtype_to_ir_type(job.inputs[index].dtype))
+        ir.RankedTensorType.get(job.inputs[index].shape, mlir.dtype_to_ir_type(np.dtype(job.inputs[index].dtype)))
         for index in arguments
     ]
     with ir.InsertionPoint.at_block_begin(program.module.body):

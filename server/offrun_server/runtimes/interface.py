@@ -33,6 +33,7 @@ class Program:
     """A program that has been read. A runtime subclasses this to keep what `compile` needs.
 
     An unnamed input or output has the name "". `platforms` are those that it can run on, if not all.
+    Embedded weights come after all other inputs, and have fixed types.
     With `needs_shapes`, it is compiled once for each set of input shapes.
     """
 
@@ -102,7 +103,8 @@ class Runtime(abc.ABC):
     ) -> tuple[Sequence[Sequence[Any]], Future[None] | None]:
         """Take and return buffers, `[device][position]`, with a future if the run has not finished yet.
 
-        Types have been checked. An output must share no memory with an input, another output or a later run.
+        Types have been checked. An embedded weight that has not been replaced is None.
+        An output must share no memory with an input, another output or a later run.
         """
 
     def folds(self, program: Any, weight_bytes: int) -> bool:

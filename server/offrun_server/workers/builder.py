@@ -105,8 +105,11 @@ class Builder:
 def _bind(program: Program, source: Source) -> tuple[list[TensorSpec], dict[int, Array]]:
     """The inputs under their final names, and the weight for each that has one, in the order of `params`."""
     names = source.settings.input_names
-    names_cover_all = len(names) != len(program.inputs) - len(source.params) or not source.params
-    inputs = _named("input", program.inputs, names if names_cover_all else ())
+    inputs = _named("input", program.inputs, ())
+    required = [index for index, spec in enumerate(inputs) if not spec.embedded]
+    names_cover_all = len(names) == len(required)
+    if names_cover_all:
+        _rename(inputs, required, names)
     specs = Specs("input", inputs)
     weights = {}
     for position, (index, array) in enumerate(zip(specs.indices(source.params), source.params.values(), strict=True)):
@@ -115,10 +118,15 @@ def _bind(program: Program, source: Source) -> tuple[list[TensorSpec], dict[int,
         weights[index] = array
     specs.check((index, array.dtype, array.shape) for index, array in weights.items())
     if not names_cover_all:
-        visible = [index for index in range(len(inputs)) if index not in weights]
-        for index, spec in zip(visible, _named("input", [inputs[index] for index in visible], names), strict=True):
-            inputs[index] = spec
+        _rename(inputs, [index for index in required if index not in weights], names)
     return inputs, weights
+
+
+def _rename(inputs: list[TensorSpec], indices: Sequence[int], names: Sequence[str]) -> None:
+    for index, spec in zip(indices, _named("input", [inputs[index] for index in indices], names), strict=True):
+        inputs[index] = spec
+    if len({spec.name for spec in inputs}) < len(inputs):
+        raise InvalidArgument(f"input_names is {list(names)}, but one of those is a weight's name")
 
 
 def _named(role: str, specs: Sequence[TensorSpec], given: Sequence[str]) -> list[TensorSpec]:

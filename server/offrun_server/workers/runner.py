@@ -33,6 +33,7 @@ class _Plan(NamedTuple):
     """A `Run`, read once. It holds only names, so that a cached one keeps nothing alive.
 
     An argument is a buffer's name, or its place in the attachment, its device and whether to read it in place.
+    The name 0 is an embedded weight that was left out.
     """
 
     program: int
@@ -66,7 +67,7 @@ class Runner:
         for replica, device in enumerate(program.devices):
             # The front has checked the extents. A donated input is written to, so it is never read in place.
             row = [
-                value.buffer or (read_layout(value.tensor, 1 << 63), device, not written)
+                (read_layout(value.tensor, 1 << 63), device, not written) if value.HasField("tensor") else value.buffer
                 for written, value in zip(donated, inputs, strict=False)
             ] + program.weights[replica * weights : (replica + 1) * weights]
             arguments.append([row[index] for index in built.arguments])

@@ -45,7 +45,7 @@ class Store:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.objects: dict[int, Any] = {}
+        self.objects: dict[int, Any] = {0: None}
         self.regions = RegionPool()
 
     def keep(self, number: int, buffer: Any, result: tasks_pb2.Result) -> None:

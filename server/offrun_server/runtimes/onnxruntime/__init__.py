@@ -1,0 +1,7 @@
+"""The `onnxruntime` runtime."""
+
+from ..interface import Provider, RuntimeSettings
+
+
+def providers(settings: RuntimeSettings) -> list[Provider]:
+    return []
