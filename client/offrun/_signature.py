@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 import reprlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from ._dtypes import DType, Shape, dtype_from_proto, dtype_to_proto, format_type
 from ._errors import InvalidArgument
@@ -65,6 +65,13 @@ def spec_from_proto(message: tensor_pb2.TensorSpec) -> TensorSpec:
         message.donated,
         message.embedded,
     )
+
+
+def check_donations(donated: Sequence[Hashable], inputs: Sequence[Hashable]) -> None:
+    """A run writes over a donated buffer, so it cannot also read it as another input."""
+    distinct = set(donated)
+    if distinct and sum(each in distinct for each in inputs) > len(distinct):
+        raise InvalidArgument("a buffer cannot be both donated and given for another input of the same run")
 
 
 class Specs:

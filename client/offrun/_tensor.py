@@ -121,16 +121,12 @@ class Outputs(tuple[Tensor, ...]):
         if not isinstance(key, str):
             return tuple.__getitem__(self, key)
         if key not in self.names:
-            raise _NoSuchOutput(f"there is no output {key!r}; the outputs are {list(self.names)}")
+            raise InvalidArgument(f"there is no output {key!r}; the outputs are {list(self.names)}")
         return self[self.names.index(key)]
 
     def keys(self) -> tuple[str, ...]:
         """The names, so that `dict(outputs)` works."""
         return self.names
-
-
-class _NoSuchOutput(InvalidArgument, KeyError):
-    __str__ = Exception.__str__  # KeyError would quote the message.
 
 
 def as_array(value: Any, declared: DType | None = None, what: str = "the value") -> Array:

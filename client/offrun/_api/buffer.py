@@ -25,7 +25,9 @@ class Buffer(Owned[Mode]):
         super().__init__(handle)
         self.dtype, self.shape, self.device = dtype, shape, device
         self._donated_to: Call | None = None
-        self._key_impl: Any = None  # Set if these are the bits of JAX PRNG keys.
+        # For `jit`: whether these are the bits of PRNG keys, and whether JAX treats them as a Python number.
+        self._key_impl: Any = None
+        self._weak_type = False
 
     @property
     def nbytes(self) -> int:
@@ -99,14 +101,16 @@ async def derive(session: Session, request: pb.DeriveRequest, payload: Payload =
     return buffer_from(handle, made.buffers[0], made.device)
 
 
-async def put_all(session: Session, arrays: Sequence[Array], device: str | None) -> list[Buffer[Any]]:
+async def put_all(
+    session: Session, arrays: Sequence[Array], device: str | None, runtime: str | None
+) -> list[Buffer[Any]]:
     payload = Payload(arrays)
     handles = [session.new_handle("buffer") for _ in arrays]
     values = [
         tensor_pb2.Value(buffer=handle.number, tensor=tensor)
         for handle, tensor in zip(handles, payload.packing.tensors, strict=True)
     ]
-    request = pb.Request(put=pb.PutRequest(values=values, device=device))
+    request = pb.Request(put=pb.PutRequest(values=values, device=device, runtime=runtime))
     device = (await session.ask(request, payload, timeout=session.timeout)).result().buffers.device
     return [Buffer(handle, array.dtype, array.shape, device) for handle, array in zip(handles, arrays, strict=True)]
 

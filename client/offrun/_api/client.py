@@ -85,11 +85,14 @@ class Client(Remote[Mode]):
         return Executable(handle, call.result().compile)
 
     @operation
-    async def put(self, value: Any, device: str | None = None) -> Any:
-        """Copy an array to a device, as a `Buffer`. Nested dicts, lists and tuples of arrays keep their structure."""
+    async def put(self, value: Any, device: str | None = None, runtime: str | None = None) -> Any:
+        """Copy an array to a device, as a `Buffer`. Nested dicts, lists and tuples of arrays keep their structure.
+
+        Any runtime can use a buffer. Naming the one that will saves a copy on the server.
+        """
         leaves, rebuild = flatten(value)
         pending = {index: key_bits(leaf) for index, leaf in enumerate(leaves) if not isinstance(leaf, Buffer)}
-        buffers = await put_all(self._session, [as_array(bits) for bits, _ in pending.values()], device)
+        buffers = await put_all(self._session, [as_array(bits) for bits, _ in pending.values()], device, runtime)
         for (index, (_, key_impl)), buffer in zip(pending.items(), buffers, strict=True):
             leaves[index], buffer._key_impl = buffer, key_impl
         return rebuild(leaves)

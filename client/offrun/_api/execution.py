@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from .._dtypes import DType, Shape
@@ -11,7 +11,7 @@ from .._errors import InvalidArgument
 from .._links.asynchronous import AsyncDriver
 from .._links.lane import Call
 from .._session import Handle
-from .._signature import Specs, TensorSpec, spec_from_proto, spec_to_proto
+from .._signature import Specs, TensorSpec, check_donations, spec_from_proto, spec_to_proto
 from .._tensor import Outputs
 from .._wire.tensors import Payload
 from ..v1 import execution_pb2 as pb
@@ -95,9 +95,11 @@ class Execution(Remote[Mode]):
         changed._context = context
         return changed
 
-    async def run(self: "Execution[Async]") -> "list[list[Buffer[Async]]]":
+    def run(self: "Execution[Async]") -> "Coroutine[Any, Any, list[list[Buffer[Async]]]]":
         """Run, and return once every device has finished. For the async client."""
-        return await self._run()
+        if not isinstance(self._session.driver, AsyncDriver):
+            raise InvalidArgument("run is for the async client; on the blocking one use run_sync()")
+        return self._run()
 
     def run_sync(self: "Execution[Blocking]") -> "list[list[Buffer[Blocking]]]":
         """Run, and return once every device has finished. For the blocking client."""
@@ -142,6 +144,7 @@ class Execution(Remote[Mode]):
         return [[self._session.new_handle("buffer") for _ in self._target.outputs.specs] for _ in self._target.devices]
 
     def _request(self, results: list[list[Handle]]) -> tuple[pb.Request, Payload]:
+        check_donations(self._buffers(donated_only=True), self._buffers(donated_only=False))
         values, payload = pack(self._arguments)
         request = pb.Request()
         request.execute.loaded = self._target.handle.within(self._session)
@@ -154,12 +157,18 @@ class Execution(Remote[Mode]):
             options.context = self._context._handle.within(self._session)
         return request, payload
 
-    def _consume(self, call: Call) -> None:
+    def _buffers(self, donated_only: bool) -> list[Buffer[Any]]:
         kept, specs = set(self._options.non_donatable_input_indices), self._target.inputs.specs
-        for arguments in self._arguments:
-            for index, value in zip(arguments.indices, arguments.values, strict=True):
-                if specs[index].donated and index not in kept and isinstance(value, Buffer):
-                    value._donated_to = call
+        return [
+            value
+            for arguments in self._arguments
+            for index, value in zip(arguments.indices, arguments.values, strict=True)
+            if isinstance(value, Buffer) and (not donated_only or (specs[index].donated and index not in kept))
+        ]
+
+    def _consume(self, call: Call) -> None:
+        for buffer in self._buffers(donated_only=True):
+            buffer._donated_to = call
 
     def _copy(self) -> "Execution[Mode]":
         changed = copy.copy(self)

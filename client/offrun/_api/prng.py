@@ -11,7 +11,7 @@ from .._tensor import Tensor
 def key_bits(value: Any) -> tuple[Any, Any]:
     """A key's bits and its implementation. Any other value comes back as it is, with None."""
     jax = sys.modules.get("jax")
-    if jax is not None and isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if jax is not None and isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(value), jax.random.key_impl(value)
     return value, None
 

@@ -106,6 +106,8 @@ class Dialer:
         if self._same_host and welcome.HasField("same_host"):
             # On another host, or behind a tunnel or a container's port, there is no such socket.
             with contextlib.suppress(OSError):
+                # With no lane at first, since naming this one would close the link that may still be needed.
+                self._open_socket(welcome.same_host, 0, _GREETING_SECONDS).close()
                 nearer = self._open_socket(welcome.same_host, lane, _GREETING_SECONDS)
                 self._offer = welcome.same_host
                 link.close()

@@ -68,7 +68,9 @@ class GrpcLink:
 
     def _outgoing(self) -> Iterator[bytes]:
         while self._bell.get():
-            yield from _take_merged(self._outbox)
+            for data in _take_merged(self._outbox):
+                if self._channel is not None:  # Otherwise the caller has its arrays back, and may change them.
+                    yield data
 
     def greet(self, hello: pb.Hello, timeout: float) -> pb.Welcome:
         self.send(hello_message(hello))
@@ -92,6 +94,8 @@ class GrpcLink:
         except grpc.RpcError as error:
             overdue = self._overdue_at is not None and time.monotonic() > self._overdue_at
             raise TimeoutError("it did not answer") if overdue else _failure_for(error) from None
+        except (RuntimeError, ValueError) as error:  # Ctrl-C broke one of grpcio's locks, or the channel has closed.
+            raise error.__context__ or ConnectionError(str(error)) from None
         finally:
             self._overdue_at = None
 
@@ -101,14 +105,12 @@ class GrpcLink:
             self.close() if time.monotonic() > overdue_at else self._watchdog.wake()
 
     def close(self) -> None:
-        self._stream.cancel()
-        self._outbox.clear()
-        self._bell.put(False)
-        self._watchdog.stop()
         channel, self._channel = self._channel, None
         if channel is not None:
-            # It waits for grpcio's threads, and a finalizer may be running on one. Python starts none as it exits.
-            with contextlib.suppress(RuntimeError):
+            self._bell.put(False)
+            self._watchdog.stop()
+            # This cancels the stream. It waits on grpcio's locks, which Ctrl-C or a finalizer may have left held.
+            with contextlib.suppress(RuntimeError):  # Python starts no thread as it exits.
                 threading.Thread(target=channel.close, daemon=True).start()
 
 

@@ -73,10 +73,11 @@ class Source:
                 if isinstance(names, str) or not all(isinstance(name, str) for name in names):
                     raise InvalidArgument(f"{field} is {names!r}, but must be a list of strings")
                 getattr(self.settings, field)[:] = names
+        untyped = {key: position in self.settings.untyped_params for position, key in enumerate(self.params)}
         for key, value in named_weights({} if params is None else params).items():
             self.params[key] = as_array(value, what=f"weight {key!r}")
-            if type(value) in (bool, int, float, complex, list, tuple):
-                self.settings.untyped_params.append(list(self.params).index(key))
+            untyped[key] = type(value) in (bool, int, float, complex, list, tuple)
+        self.settings.untyped_params[:] = [position for position, key in enumerate(self.params) if untyped[key]]
         return self
 
     def to_request(self) -> tuple[pb.CompileRequest, Payload]:

@@ -8,6 +8,7 @@ import select
 import socket
 import struct
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -80,6 +81,7 @@ class BlockingPipe:
 
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
+        weakref.finalize(self, sock.close)
         self.reader = Reader(sock)
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
@@ -111,9 +113,6 @@ class BlockingPipe:
         """Safe from any thread. The descriptor stays open, so that no reader can meet a reused number."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
-
-    def __del__(self) -> None:
-        self.socket.close()
 
 
 class LoopPipe:

@@ -207,12 +207,14 @@ class CreateContextRequest(_message.Message):
     def __init__(self, runtime: _Optional[str] = ..., context: _Optional[int] = ...) -> None: ...
 
 class PutRequest(_message.Message):
-    __slots__ = ("values", "device")
+    __slots__ = ("values", "device", "runtime")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
     device: str
-    def __init__(self, values: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., device: _Optional[str] = ...) -> None: ...
+    runtime: str
+    def __init__(self, values: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., device: _Optional[str] = ..., runtime: _Optional[str] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("buffers", "wait_only")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from offrun import Error, InvalidArgument
+from offrun._signature import check_donations
 from offrun._wire.messages import Attachment
 from offrun._wire.tensors import Layout
 from offrun.v1 import execution_pb2 as pb
@@ -117,9 +118,7 @@ class Running:
                 options.launch_id,
                 context,
             )
-            consumed = run.buffers(donated)
-            if consumed and sum(map(set(consumed).__contains__, run.buffers())) > len(set(consumed)):
-                raise InvalidArgument("a buffer cannot be both donated and given for another input of the same run")
+            check_donations(run.buffers(donated), run.buffers())
             if not set(results).isdisjoint(run.buffers()):
                 raise InvalidArgument("a run cannot take its own result as an input")
         except Error as error:

@@ -99,7 +99,7 @@ class Storing:
 
         async def rest() -> None:
             async with turn:
-                runtime, device = await self._supervisor.find_device(request.device)
+                runtime, device = await self._supervisor.find_device(request.device, request.runtime)
                 blocks = await put_blocks(self._supervisor.worker(runtime), device, tensors, exchange.attachment)
                 for buffer, block in zip(buffers, blocks, strict=True):
                     buffer.fill(block)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from offrun import TensorSpec, Unsupported
+from offrun import Error, TensorSpec, Unsupported
 from offrun._dtypes import Array
 from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
@@ -125,6 +125,10 @@ class Runtime(abc.ABC):
 
     def create_context(self) -> Any:
         raise Unsupported("this runtime has no execute contexts; PJRT plugins loaded with --pjrt-plugin do")
+
+    def explain(self, error: Exception) -> Error | None:
+        """offrun's error for one of the runtime's own. Any other is logged as a bug."""
+        return None
 
     def collect(self) -> None:  # noqa: B027
         """Finish freeing whatever has been dropped."""

@@ -14,7 +14,7 @@ from . import tasks_pb2
 from .builder import Builder
 from .heap import Heap
 from .runner import Later, Runner
-from .store import Parcel, Store, failure
+from .store import Parcel, Store
 
 
 class Performer:
@@ -43,7 +43,7 @@ class Performer:
                 payload, b"" if kind == "build" else attachment
             )
         except Exception as error:
-            return failure(task.id, error)
+            return self._store.failure(task.id, error)
 
     def _describe(self, _: pb.Empty, memory: Array | bytes, result: tasks_pb2.Result) -> None:
         result.runtime.CopyFrom(pb.RuntimeInfo(version=self._runtime.version, devices=self._runtime.devices))

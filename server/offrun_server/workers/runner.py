@@ -12,7 +12,7 @@ from offrun._wire.tensors import Layout, read_layout
 
 from ..runtimes import RunOptions
 from . import tasks_pb2
-from .store import Parcel, Store, failure
+from .store import Parcel, Store
 
 
 class Later(NamedTuple):
@@ -89,17 +89,20 @@ class Runner:
             for row in plan.arguments
         ]
         options = plan.options._replace(context=objects[plan.context]) if plan.context else plan.options
-        outputs, event = self._runtime.execute(objects[plan.program].loaded, arguments, options)
+        loaded = objects[plan.program].loaded
+        outputs, event = self._runtime.execute(loaded, arguments, options)
         if event is None:
             return self._deliver(task_id, plan, outputs, attachment, started)
+
+        in_use = [loaded, arguments, options]
 
         def finish() -> Parcel:
             try:
                 event.result()
-                arguments.clear()  # The run needed them until now.
+                del in_use[:]
                 return self._deliver(task_id, plan, outputs, attachment, started)
             except Exception as error:
-                return failure(task_id, error)
+                return self._store.failure(task_id, error)
 
         return Later(event, finish)
 

@@ -30,12 +30,7 @@ def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]
     return pb.ExecuteResponse(outputs=values), packing
 
 
-def failure(task_id: int, error: Exception) -> Parcel:
-    if isinstance(error, MemoryError):
-        error = ResourceExhausted(f"the server is out of memory: {error}")
-    elif not isinstance(error, Error):
-        logging.error("a task failed", exc_info=error)
-        error = Error(f"{type(error).__name__}: {error}")
+def failure(task_id: int, error: Error) -> Parcel:
     message = str(error).encode(errors="replace").decode()
     return tasks_pb2.Result(id=task_id, error=pb.Error(reason=error.reason, message=message)), b""
 
@@ -47,6 +42,15 @@ class Store:
         self.runtime = runtime
         self.objects: dict[int, Any] = {0: None}
         self.regions = RegionPool()
+
+    def failure(self, task_id: int, error: Exception) -> Parcel:
+        if isinstance(error, MemoryError):
+            return failure(task_id, ResourceExhausted(f"the server is out of memory: {error}"))
+        known = error if isinstance(error, Error) else self.runtime.explain(error)
+        if known is None:
+            logging.error("a task failed", exc_info=error)
+        error.__traceback__ = None  # A future may hold the error, and so would hold the run's buffers.
+        return failure(task_id, known or Error(f"{type(error).__name__}: {error}"))
 
     def keep(self, number: int, buffer: Any, result: tasks_pb2.Result) -> None:
         self.objects[number] = buffer

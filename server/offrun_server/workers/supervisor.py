@@ -60,7 +60,7 @@ class Supervisor:
         """The first runtime that has the device, and the device's full name. "" is the runtime's best."""
         wanted = "cpu" if device == "cpu:0" else device if ":" in device or device in ("", "cpu") else f"{device}:0"
         present: dict[str, None] = {}
-        for name in [runtime] if runtime else self.installed:
+        for name in [self.provider(runtime).name] if runtime else self.installed:
             try:
                 devices = (await self.describe(name)).devices
             except Error:

@@ -42,8 +42,21 @@ class PjrtRuntime(Runtime):
         try:
             executable = self.compile_module(entry.module, devices, job.options)
         except (RuntimeError, ValueError) as error:
-            raise CompileError(str(error)[:4000]) from None
+            known = self.explain(error)
+            raise (
+                known if isinstance(known, Unsupported | ResourceExhausted) else CompileError(str(error)[:4000])
+            ) from None
         return Compiled({"executable": executable}, entry.arguments, entry.outputs, program.fixed_time)
+
+    def explain(self, error: Exception) -> Error | None:
+        """XLA's messages start with their status code."""
+        message = str(error)[:4000]
+        code = re.match(r"[A-Z_]+(?=: )", message)
+        if code is None:
+            return None
+        if code[0] == "RESOURCE_EXHAUSTED" or "Out of memory" in message:
+            return ResourceExhausted(message)
+        return Unsupported(message) if code[0] in ("UNIMPLEMENTED", "NOT_FOUND") else Error(message)
 
     @abc.abstractmethod
     def compile_module(self, module: Any, devices: Sequence[str], options: pb.CompileOptions) -> bytes:
@@ -76,8 +89,5 @@ def _override(name: str, value: str) -> tuple[str, bool | int | float]:
     return name, value == "true"
 
 
-def run_error(message: str) -> Error:
-    """XLA's messages start with their status code."""
-    if message.startswith("RESOURCE_EXHAUSTED") or "Out of memory" in message:
-        return ResourceExhausted(message)
-    return Unsupported(message) if message.startswith("UNIMPLEMENTED") else Error(message)
+def device_name(platform: str, index: int) -> str:
+    return "cpu" if (platform, index) == ("cpu", 0) else f"{platform}:{index}"

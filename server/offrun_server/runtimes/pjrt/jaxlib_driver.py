@@ -19,7 +19,7 @@ from offrun.v1 import execution_pb2 as pb
 
 from ...programs.stablehlo_entry import bytecode
 from ..interface import RunOptions, RuntimeSettings
-from .common import PjrtRuntime, run_error, xla_options
+from .common import PjrtRuntime, device_name, xla_options
 
 _abstract = functools.lru_cache(4096)(jax.core.ShapedArray)
 _IN_PLACE = xla_client.HostBufferSemantics.ZERO_COPY
@@ -43,7 +43,7 @@ class JaxlibRuntime(PjrtRuntime):
         backends = jax.extend.backend.backends()
         for platform in sorted(backends, key=lambda name: name == "cpu"):
             for index, device in enumerate(backends[platform].local_devices()):
-                self._devices["cpu" if (platform, index) == ("cpu", 0) else f"{platform}:{index}"] = device
+                self._devices[device_name(platform, index)] = device
         self._placements = {
             name: (jax.sharding.SingleDeviceSharding(device), [device]) for name, device in self._devices.items()
         }
@@ -62,32 +62,26 @@ class JaxlibRuntime(PjrtRuntime):
 
     def load(self, artifact: Mapping[str, Array], devices: Sequence[str], options: pb.CompileOptions) -> _Loaded:
         found = [self._devices[name] for name in devices]
-        try:
-            executable = found[0].client.deserialize_executable(
-                artifact["executable"].tobytes(), found, xla_options(options, [device.id for device in found])
-            )
-        except _jax.JaxRuntimeError as error:
-            raise run_error(str(error)) from None
+        executable = found[0].client.deserialize_executable(
+            artifact["executable"].tobytes(), found, xla_options(options, [device.id for device in found])
+        )
         if len(found) == 1:
             return _Loaded(executable, None)
         mesh = jax.sharding.Mesh(np.array(found), ("replica",))
         return _Loaded(executable, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
     def execute(self, loaded: _Loaded, arguments: list[list[Any]], options: RunOptions) -> tuple[Any, None]:
-        try:
-            for position in options.keep:  # jaxlib has no way to decline a donation, so it gets a copy.
-                for row in arguments:
-                    row[position] = jax.device_put(row[position], may_alias=False)
-            if loaded.replicated is None:
-                return self._run(loaded, arguments[0], options, 1), None
-            combined = [
-                jax.make_array_from_single_device_arrays(shards[0].shape, loaded.replicated, list(shards))
-                for shards in zip(*arguments, strict=True)
-            ]
-            with self._one_replicated_run:
-                return self._run(loaded, combined, options, len(arguments)), None
-        except _jax.JaxRuntimeError as error:
-            raise run_error(str(error)) from None
+        for position in options.keep:  # jaxlib has no way to decline a donation, so it gets a copy.
+            for row in arguments:
+                row[position] = jax.device_put(row[position], may_alias=False)
+        if loaded.replicated is None:
+            return self._run(loaded, arguments[0], options, 1), None
+        combined = [
+            jax.make_array_from_single_device_arrays(shards[0].shape, loaded.replicated, list(shards))
+            for shards in zip(*arguments, strict=True)
+        ]
+        with self._one_replicated_run:
+            return self._run(loaded, combined, options, len(arguments)), None
 
     @staticmethod
     def _run(loaded: _Loaded, arguments: list[Any], options: RunOptions, devices: int) -> Sequence[Sequence[Any]]:
@@ -100,20 +94,17 @@ class JaxlibRuntime(PjrtRuntime):
 
     def put(self, array: Array, device: str, borrow: bool) -> Any:
         sharding, devices = self._placements[device]
-        try:
-            # jax.device_put does the same, thirty times slower.
-            return xla_client.batched_device_put(
-                _abstract(array.shape, array.dtype),
-                sharding,
-                [array if array.flags.c_contiguous else array.copy()],
-                devices,
-                True,
-                not borrow,
-                _IN_PLACE if borrow else _COPIED,
-                True,
-            )
-        except _jax.JaxRuntimeError as error:
-            raise run_error(str(error)) from None
+        # jax.device_put does the same, thirty times slower.
+        return xla_client.batched_device_put(
+            _abstract(array.shape, array.dtype),
+            sharding,
+            [array if array.flags.c_contiguous else array.copy()],
+            devices,
+            True,
+            not borrow,
+            _IN_PLACE if borrow else _COPIED,
+            True,
+        )
 
     def get(self, buffer: Any) -> Array:
         return np.asarray(buffer)

@@ -1,0 +1,138 @@
+import asyncio
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import offrun
+from tests.support.servers import got
+
+X = np.array([1, 2, 3, 4], np.float32)
+
+
+def assert_trees_match(remote, local):
+    assert jax.tree.structure(remote) == jax.tree.structure(local)
+    for ours, theirs in zip(jax.tree.leaves(remote), jax.tree.leaves(local), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(np.asarray(ours, np.float64), np.asarray(theirs, np.float64), rtol=1e-5, atol=1e-6)
+
+
+async def test_pytrees_keywords_and_buffers_go_in_and_pytrees_come_out(client):
+    def model(params, x, unused, *, shift):
+        return {"y": params["w"] @ x + shift, "extra": [None, (x.sum(),)]}
+
+    params = {"w": np.eye(4, dtype=np.float32)[::-1]}
+    expected = jax.jit(model)(params, X, 0, shift=2)
+    assert_trees_match(await got(client.jit(model)(params, X, 0, shift=2)), expected)
+    resident = await got(client.jit(model, fetch=False)(await got(client.put(params)), unused=1, shift=2, x=X))
+    assert isinstance(resident["y"], offrun.Buffer)
+    assert_trees_match(await got(client.fetch(resident)), expected)
+
+
+def test_it_traces_once_for_each_signature(blocking):
+    traces = []
+
+    def power(x, exponent, negate=False):
+        traces.append(exponent)
+        return -(x**exponent) if negate else x**exponent
+
+    for options in ({"static_argnums": (1, 2)}, {"static_argnames": ["exponent", "negate"]}):
+        traces.clear()
+        remote = blocking.jit(power, **options)
+        for _ in range(2):
+            assert remote(X, 2).tolist() == [1, 4, 9, 16]
+            assert remote(X + 1, 2).tolist() == [4, 9, 16, 25]
+            assert remote(X, exponent=3, negate=True).tolist() == [-1, -8, -27, -64]
+            assert remote(X[:1], 2).tolist() == [1]
+        assert traces == [2, 3, 2]
+    with pytest.raises(offrun.InvalidArgument, match="must be hashable"):
+        remote(X, [2])
+    with pytest.raises(offrun.InvalidArgument, match="no parameter 'exponnent'"):
+        blocking.jit(power, static_argnames="exponnent")
+
+
+async def test_concurrent_first_calls_trace_once(server):
+    traces = []
+    async with offrun.aio.connect(server.address) as client:
+        remote = client.jit(lambda x: traces.append(1) or x + 7)
+        assert [float(y) for y in await asyncio.gather(*map(remote, [0.0, 1.0, 2.0]))] == [7, 8, 9]
+    assert traces == [1]
+
+
+def test_dtypes_follow_jaxs_rules(blocking):
+    half = X.astype(jnp.bfloat16)
+    remote = blocking.jit(jnp.multiply)
+    for arguments in (
+        (half, 2.0),
+        (half, np.float32(2)),
+        (X.astype(np.float64), 2),
+        (np.arange(4), True),
+        (half, jnp.asarray(2.0)),
+    ):
+        assert_trees_match(remote(*arguments), jax.jit(jnp.multiply)(*arguments))
+    assert remote(blocking.put(np.arange(4.0)), 2).dtype == np.float32
+    assert remote(half, blocking.jit(lambda s: s + 1, fetch=False)(1.0)).dtype == jnp.bfloat16
+    with jax.enable_x64(True):
+        assert remote(np.array(2**40), 2).item() == 2**41
+    with pytest.raises(offrun.InvalidArgument, match="does not fit int32"):
+        remote(2**40, 2)
+
+
+@pytest.mark.parametrize("key", [jax.random.key(7), jax.random.PRNGKey(7), jax.random.key(7, impl="rbg")])
+def test_prng_keys_go_in_come_out_and_stay_resident(blocking, key):
+    def draw(key):
+        key, used = jax.random.split(key)
+        return key, jax.random.uniform(used, (3,))
+
+    second = jax.jit(draw)(jax.jit(draw)(key)[0])
+    fetched = blocking.jit(draw)(blocking.jit(draw)(key)[0])
+    resident = blocking.jit(draw, fetch=False)
+    for following, sample in (fetched, blocking.fetch(resident(resident(blocking.put(key))[0]))):
+        assert following.dtype == key.dtype
+        assert jax.random.bits(
+            following if isinstance(following, jax.Array) else np.asarray(following)
+        ) == jax.random.bits(second[0])
+        assert sample.tolist() == second[1].tolist()
+
+
+@pytest.mark.parametrize("fetch", [True, False])
+def test_only_the_donated_argument_is_consumed(blocking, fetch):
+    state, step = blocking.put(({"a": X}, X))
+    result = blocking.jit(lambda step, state: {"a": state["a"] + step}, donate_argnums=1, fetch=fetch)(
+        step, state=state
+    )
+    assert blocking.fetch(result)["a"].tolist() == (X * 2).tolist()
+    assert step.fetch().tolist() == X.tolist()
+    with pytest.raises(offrun.InvalidArgument, match="donated"):
+        state["a"].fetch()
+
+
+def test_it_runs_on_the_device_that_was_asked_for(blocking):
+    assert blocking.jit(jnp.negative, device="cpu:2", fetch=False)(X).device == "cpu:2"
+    with pytest.raises(offrun.Unsupported, match="no device 'tpu'"):
+        blocking.jit(jnp.negative, device="tpu")(X)
+    assert blocking.jit(lambda: None)() is None
+
+
+def test_training_with_resident_state_gives_the_local_losses(blocking):
+    optimizer = optax.adam(0.05)
+
+    def step(state, x):
+        weights, moments = state
+        loss, gradients = jax.value_and_grad(lambda w: jnp.mean((jnp.tanh(x @ w["w"]) - 0.5) ** 2))(weights)
+        updates, moments = optimizer.update(gradients, moments)
+        return (optax.apply_updates(weights, updates), moments), loss
+
+    def train(step, state):
+        rng, losses = np.random.default_rng(0), []
+        for _ in range(20):
+            state, loss = step(state, rng.random((8, 4), np.float32))
+            losses.append(loss)
+        return losses
+
+    weights = {"w": jnp.ones((4, 2))}
+    start = (weights, optimizer.init(weights))
+    remote = train(blocking.jit(step, donate_argnums=0, fetch=False), blocking.put(start))
+    assert_trees_match(blocking.fetch(remote), train(jax.jit(step), start))

@@ -1,0 +1,23 @@
+import inspect
+
+import offrun
+
+
+def test_the_public_names_are_these_and_each_has_a_docstring():
+    errors = {kind.__name__ for kind in offrun.Error.__subclasses__()}
+    assert errors == {
+        *("BufferLost", "CompileError", "DeadlineExceeded", "InvalidArgument", "NotFound", "PermissionDenied"),
+        *("ResourceExhausted", "Unavailable", "Unsupported", "WorkerCrashed"),
+    }
+    assert set(offrun.__all__) - errors == {
+        *("Buffer", "Client", "CompileOptions", "Error", "Executable", "ExecuteContext", "Execution"),
+        *("LoadedExecutable", "Outputs", "RuntimeInfo", "ServerInfo", "Tensor", "TensorSpec"),
+        *("__version__", "aio", "connect", "local"),
+    }
+    assert [name for name in offrun.__all__ if not inspect.getdoc(getattr(offrun, name))] == []
+
+
+def test_both_clients_open_with_the_same_arguments():
+    for name in ("connect", "local"):
+        blocking, asynchronous = (inspect.signature(getattr(api, name)) for api in (offrun, offrun.aio))
+        assert blocking.parameters == asynchronous.parameters
