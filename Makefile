@@ -21,7 +21,9 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/python protos/generate.py --check
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.pjrt
+	$(BIN)/python -m benchmarks.decode
 
 examples: .venv/.examples
 	$(BIN)/python examples/embed_sentences.py

@@ -33,14 +33,20 @@ def install_triton() -> None:
     shutil.copy(_TRITON / "python_backend_stubs/3.11" / _STUB, _TRITON / "backends/python")
 
 
+def isolated() -> bool:
+    return "BENCH_ISOLATED" in os.environ
+
+
 def isolate_network() -> None:
     """Start this program again in a network namespace that has only loopback, where the system allows one."""
-    if os.environ.get("BENCH_ISOLATED"):
+    if isolated():
         set_flags, up = 0x8914, 0x1
         with socket.socket() as sock:
             fcntl.ioctl(sock, set_flags, struct.pack("16sH22x", b"lo", up))
     elif shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"], check=False).returncode == 0:
-        os.execvpe("unshare", ["unshare", "-rn", *sys.orig_argv], os.environ | {"BENCH_ISOLATED": "1"})
+        os.execvpe(
+            "unshare", ["unshare", "-rn", *sys.orig_argv], os.environ | {"BENCH_ISOLATED": "1", "HF_HUB_OFFLINE": "1"}
+        )
 
 
 def _free_port() -> int:

@@ -27,17 +27,23 @@ def inputs_for(x: Any, protocol: Any = grpc) -> list[Any]:
 
 
 @contextlib.contextmanager
-def streaming(client: Any) -> Iterator[queue.SimpleQueue[Any]]:
+def streaming(client: Any, model: str) -> Iterator[tuple[queue.SimpleQueue[Any], Any]]:
+    """Yields the queue of results, and a function that sends one request and waits for it."""
     results: queue.SimpleQueue[Any] = queue.SimpleQueue()
     client.start_stream(lambda result, error: results.put(error or result))
+
+    def infer(inputs: list[Any], **options: Any) -> Any:
+        client.async_stream_infer(model, inputs, **options)
+        return results.get()
+
     try:
-        yield results
+        yield results, infer
     finally:
         client.stop_stream()
 
 
 def in_flight_on_stream(client: Any, model: str, x: Any, seconds: float) -> Sample:
-    with streaming(client) as results:
+    with streaming(client, model) as (results, _):
         for span in (seconds / 4, seconds):
             latencies: list[float] = []
             sent: dict[str, tuple[float, Any]] = {}
@@ -100,12 +106,7 @@ def measure(load: Load, seconds: float, address: str, http_address: str) -> dict
         return samples
 
     unary = functools.partial(client.infer, "one")
-    with streaming(client) as results:
-
-        def streamed(inputs: list[Any], **options: Any) -> Any:
-            client.async_stream_infer("one", inputs, **options)
-            return results.get()
-
+    with streaming(client, "one") as (_, streamed):
         for mode, send in (("unary", unary), ("stream", streamed)):
             if not (load.same_host and load.bulk):  # Shared memory is many times faster there.
                 samples[mode] = time_blocking(lambda x, send=send: send(inputs_for(x)).as_numpy("y"), x, seconds)

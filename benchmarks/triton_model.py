@@ -6,7 +6,7 @@ import triton_python_backend_utils as triton
 
 from benchmarks.loads import function
 
-# As in offrun's workers. It is the quicker setting for Triton too.
+# As in offrun's workers: the call runs on its own thread, with no hop to XLA's.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 jitted = jax.jit(function)
 

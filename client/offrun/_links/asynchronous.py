@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from .._errors import Error, InvalidArgument, Unavailable
-from .._wire.pipes import POLL_SECONDS
+from .._wire.polling import POLL_SECONDS
 from .blocking import BulkLanes
 from .grpc_links import AsyncGrpcLink
 from .lane import BATCH, Call, Lane, Shared

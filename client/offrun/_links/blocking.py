@@ -37,11 +37,17 @@ class BlockingLane(Lane[BlockingLink]):
                     self._read(call, remaining)
                 else:
                     self._follow(call, remaining)
-        finally:
-            if self._reader.get(None) is call:
-                del self._reader[None]
-            if self._followers:
-                self._wake_next_reader()
+            self._leave(call)
+        except BaseException:  # Not `finally`, which Ctrl-C could interrupt with no second try.
+            self._leave(call)
+            raise
+
+    def _leave(self, call: Call) -> None:
+        if self._reader.get(None) is call:
+            del self._reader[None]
+        if self._followers:
+            self._stop_following(call)
+            self._wake_next_reader()
 
     def _read(self, call: Call, timeout: float | None) -> None:
         if call.response is not None:  # The last reader delivered it just before leaving.
@@ -75,17 +81,18 @@ class BlockingLane(Lane[BlockingLink]):
     def _follow(self, call: Call, timeout: float | None) -> None:
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         call.wake = functools.partial(self._wake, call)
-        try:
-            self._followers[call] = bell
-            if call.response is None and self._reader:
-                with contextlib.suppress(queue.Empty):
-                    bell.get(timeout=timeout and min(timeout, 3600))
-        finally:
-            with self._ringing:
-                self._followers.pop(call, None)
-                self._waking.discard(call)
-            if not self._waking:
-                self.flush()
+        self._followers[call] = bell
+        if call.response is None and self._reader:
+            with contextlib.suppress(queue.Empty):
+                bell.get(timeout=timeout and min(timeout, 3600))
+        self._stop_following(call)
+
+    def _stop_following(self, call: Call) -> None:
+        with self._ringing:
+            self._waking.discard(call)
+            self._followers.pop(call, None)
+        if not self._waking:
+            self.flush()
 
     def _wake(self, call: Call, _: None = None) -> None:
         with self._ringing:

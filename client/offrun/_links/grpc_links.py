@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,15 +11,12 @@ from typing import Any
 import grpc
 
 from .._errors import Error, PermissionDenied, Unavailable
-from .._sweeper import Sweeper
 from .._wire.messages import CHUNK_BYTES, Message
 from ..v1 import execution_pb2 as pb
 from .endpoint import Endpoint
 from .link import Replies, hello_message, reply_decoder, welcome_in
 
 _STREAM = "/offrun.v1.ExecutionService/Stream"
-# The server answers at a deadline by itself. Only if it is this much later is the link given up.
-_GRACE_SECONDS = 0.1
 
 
 def _take_merged(outbox: deque[Iterable[Message]]) -> Iterator[bytes]:
@@ -50,7 +46,7 @@ def _failure_for(error: Any) -> Error | OSError:
 
 
 class GrpcLink:
-    """The caller reads the stream itself, as a hop through another thread would cost a tenth of a small call."""
+    """A thread of its own reads the stream: grpcio cannot time out one read, and Ctrl-C in one can wedge its locks."""
 
     shares_memory = False
     inline_bytes = CHUNK_BYTES
@@ -58,60 +54,61 @@ class GrpcLink:
     def __init__(self, endpoint: Endpoint) -> None:
         self._outbox: deque[Iterable[Message]] = deque()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._decoder = reply_decoder(deque())
-        self._channel: grpc.Channel | None = endpoint.channel()
-        method: Any = self._channel.stream_stream(_STREAM)
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._closed = False
+        channel = endpoint.channel()
+        method: Any = channel.stream_stream(_STREAM)
         self._stream = method(self._outgoing(), metadata=endpoint.metadata)
-        self._overdue_at: float | None = None
-        self._watchdog = Sweeper(self._check_deadline, _GRACE_SECONDS / 2)
-        self._watchdog.start()
+        threading.Thread(target=self._read, args=[channel], name="offrun-reader", daemon=True).start()
 
     def _outgoing(self) -> Iterator[bytes]:
         while self._bell.get():
             for data in _take_merged(self._outbox):
-                if self._channel is not None:  # Otherwise the caller has its arrays back, and may change them.
-                    yield data
+                if self._closed:  # The caller has its arrays back, and may change them.
+                    return
+                yield data
+
+    def _read(self, channel: grpc.Channel) -> None:
+        failure: Exception = ConnectionResetError("the server closed the stream")
+        try:
+            self._inbox.put(welcome_in(next(self._stream, None)))
+            feed = reply_decoder(deque()).feed
+            for message in self._stream:
+                if replies := feed(message):
+                    self._inbox.put(replies)
+                del replies  # Or an idle link would keep the last result alive.
+        except grpc.RpcError as error:
+            failure = _failure_for(error)
+        except (OSError, MemoryError) as error:
+            failure = error
+        finally:
+            self._inbox.put(failure)
+            channel.close()
+            self._bell.put(False)
 
     def greet(self, hello: pb.Hello, timeout: float) -> pb.Welcome:
         self.send(hello_message(hello))
-        return welcome_in(self._next(timeout))
+        welcome: Any = self.receive(timeout)
+        if not isinstance(welcome, pb.Welcome):
+            raise TimeoutError("it did not answer")
+        return welcome
 
     def send(self, messages: Iterable[Message]) -> None:
         self._outbox.append(messages)
         self._bell.put(True)
 
     def receive(self, timeout: float | None) -> Replies:
-        return self._decoder.feed(self._next(timeout))
-
-    def _next(self, timeout: float | None) -> bytes:
-        if timeout is not None:
-            self._overdue_at = time.monotonic() + timeout + _GRACE_SECONDS
-            self._watchdog.wake()
         try:
-            return next(self._stream)  # type: ignore[no-any-return]
-        except StopIteration:
-            raise ConnectionResetError("the server closed the stream") from None
-        except grpc.RpcError as error:
-            overdue = self._overdue_at is not None and time.monotonic() > self._overdue_at
-            raise TimeoutError("it did not answer") if overdue else _failure_for(error) from None
-        except (RuntimeError, ValueError) as error:  # Ctrl-C broke one of grpcio's locks, or the channel has closed.
-            raise error.__context__ or ConnectionError(str(error)) from None
-        finally:
-            self._overdue_at = None
-
-    def _check_deadline(self) -> None:
-        """grpcio cannot time out one read of a stream."""
-        if (overdue_at := self._overdue_at) is not None:
-            self.close() if time.monotonic() > overdue_at else self._watchdog.wake()
+            item = self._inbox.get(timeout=None if timeout is None else min(max(timeout, 0), 3600))
+        except queue.Empty:
+            return []
+        if isinstance(item, Exception):
+            raise item
+        return item  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        channel, self._channel = self._channel, None
-        if channel is not None:
-            self._bell.put(False)
-            self._watchdog.stop()
-            # This cancels the stream. It waits on grpcio's locks, which Ctrl-C or a finalizer may have left held.
-            with contextlib.suppress(RuntimeError):  # Python starts no thread as it exits.
-                threading.Thread(target=channel.close, daemon=True).start()
+        self._closed = True
+        self._stream.cancel()
 
 
 class AsyncGrpcLink:

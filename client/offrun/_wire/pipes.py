@@ -3,7 +3,6 @@
 import array
 import asyncio
 import contextlib
-import os
 import select
 import socket
 import struct
@@ -13,13 +12,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
-from .. import _platform
 from .messages import MAX_MESSAGE_BYTES, MAX_REGIONS_PER_MESSAGE, Message, ProtocolError
+from .polling import POLL_SECONDS, keep_polling
 from .regions import Segment
-
-# Waking a sleeping core costs more than a small call does, so a process that expects a message polls this long
-# before it sleeps. It yields the CPU as it polls.
-POLL_SECONDS = 1e-3 if _platform.usable_cores() > 1 else 0.0
 
 _LENGTH = struct.Struct("<I")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * MAX_REGIONS_PER_MESSAGE)
@@ -101,12 +96,10 @@ class BlockingPipe:
 
     def poll(self, seconds: float) -> bool:
         """Whether there is something to read within this time. It does not sleep."""
-        ready, now = self._poll.poll, time.perf_counter
-        give_up = now() + seconds
-        while not ready(0):
-            if now() > give_up:
+        give_up = time.perf_counter() + seconds
+        while not self._poll.poll(0):
+            if not keep_polling(give_up):
                 return False
-            os.sched_yield()
         return True
 
     def shut_down(self) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 
 from offrun import Error, Unsupported, _platform
 from offrun._wire.messages import Decoder, encode
-from offrun._wire.pipes import POLL_SECONDS, BlockingPipe
+from offrun._wire.pipes import BlockingPipe
+from offrun._wire.polling import POLL_SECONDS
 
 from ..runtimes.interface import RuntimeSettings, find_providers
 from . import tasks_pb2

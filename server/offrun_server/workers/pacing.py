@@ -1,11 +1,10 @@
 """When an event loop writes and when it sleeps. For a small call these cost more than the work does."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 
-from offrun._wire.pipes import POLL_SECONDS
+from offrun._wire.polling import POLL_SECONDS, keep_polling
 
 
 class Pacer:
@@ -44,8 +43,7 @@ class Pacer:
             self._loop.call_soon(self._poll)
 
     def _poll(self) -> None:
-        if time.perf_counter() < self._poll_until:
-            os.sched_yield()
+        if keep_polling(self._poll_until):
             self._loop.call_soon(self._poll)
         else:
             self._polling = False

@@ -215,7 +215,8 @@ def test_the_default_options_let_nan_through_max(blocking, runtime):
 
 def test_a_column_major_output_is_not_scrambled(blocking, runtime):
     program = """
-    func.func @main(%x: tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}) -> (tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}) {
+    func.func @main(%x: tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"})
+        -> (tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}) {
       %y = stablehlo.negate %x : tensor<2x3xf32>
       return %y : tensor<2x3xf32>
     }"""
