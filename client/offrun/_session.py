@@ -91,7 +91,8 @@ class Session:
         while len(self._window) >= _WINDOW:
             await self._wait_for_oldest()
         # A resend must not read the caller's arrays again.
-        call = self._call(request, Payload.of_bytes(payload.tobytes()), None, repeatable=False)
+        payload = Payload([array.copy() for array in payload.arrays], payload.packing)
+        call = self._call(request, payload, None, repeatable=False)
         self._add_news(request)
         self.driver.post(call)
         self._window.extend([None] * (payload.size >> 18))

@@ -101,6 +101,16 @@ def test_a_copy_shares_nothing_with_its_source(make):
     assert_same(value, array)
 
 
+def test_an_output_shares_nothing_with_the_input_that_it_repeats_or_with_a_constant(blocking):
+    t, ones = programs.tensor_type([64, 64]), np.ones((64, 64), np.float32)
+    program = f"func.func @main(%x: {t}, %w: {t}) -> ({t}, {t}, {t}) {{ return %x, %x, %w : {t}, {t}, {t} }}"
+    loaded, x = blocking.compile(program, params={1: ones}).load(), blocking.put(ones)
+    for _ in range(2):
+        for output in loaded.execution([x]).run_sync()[0]:
+            assert_same(output, ones)
+            output.move_data([[0]], [(0, 0, 0, 0, 1)])
+
+
 def test_a_refused_operation_leaves_the_data_as_it_was(make):
     array = numbered((2, 3), np.float32)
     value, good = make(array), (0, 1, 0, 0, 3)

@@ -1,4 +1,7 @@
 import inspect
+import shutil
+import subprocess
+import sys
 
 import offrun
 
@@ -21,3 +24,10 @@ def test_both_clients_open_with_the_same_arguments():
     for name in ("connect", "local"):
         blocking, asynchronous = (inspect.signature(getattr(api, name)) for api in (offrun, offrun.aio))
         assert blocking.parameters == asynchronous.parameters
+
+
+def test_a_type_checker_sees_each_clients_own_types(request, tmp_path):
+    usage = shutil.copy(request.path.with_name("typed_usage.py"), tmp_path)
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", usage]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

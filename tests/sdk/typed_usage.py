@@ -1,4 +1,4 @@
-"""Not run: `make lint` has mypy check that each client's methods have the types that a caller sees."""
+"""Not run: mypy checks that each client's methods have the types that a caller sees."""
 
 from typing import assert_type
 

@@ -62,7 +62,7 @@ class JitFunction(Remote[Mode]):
         fetch: bool,
         runtime: str | None,
     ) -> None:
-        functools.update_wrapper(self, fn, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, fn, updated=())
         self._client, self._session, self._fn = client, client._session, fn
         self._static = _Selection(fn, static_argnums, static_argnames)
         self._donated = _Selection(fn, donate_argnums, None)
@@ -73,7 +73,7 @@ class JitFunction(Remote[Mode]):
 
     @operation
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         static = {key: given.pop(key) for key in self._static.among(len(args), kwargs)}
         leaves, tree = jax.tree.flatten(list(given.values()))
         values, kinds = zip(*map(_argument, leaves), strict=True) if leaves else ((), ())

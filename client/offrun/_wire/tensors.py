@@ -15,6 +15,7 @@ from ..v1 import tensor_pb2
 
 # XLA reads an input in place only at this alignment, and JAX imports one without a copy only at it.
 ALIGNMENT = 64
+_REMEMBERED_BYTES = 256
 
 
 class Layout(NamedTuple):
@@ -37,9 +38,17 @@ class Layout(NamedTuple):
 def read_layout(tensor: tensor_pb2.Tensor, available: int, what: str = "the tensor") -> Layout:
     """Check a description from the wire against the number of bytes that came with it."""
     try:
+        # A loop sends the same descriptions each time. One that holds its own bytes is too large to remember.
+        if tensor.ByteSize() <= _REMEMBERED_BYTES:
+            return _read_serialized(tensor.SerializeToString(), available)
         return _read_layout(tensor, available)
     except InvalidArgument as error:
         raise InvalidArgument(f"{what}: {error}") from None
+
+
+@functools.lru_cache(4096)
+def _read_serialized(serialized: bytes, available: int) -> Layout:
+    return _read_layout(tensor_pb2.Tensor.FromString(serialized), available)
 
 
 def _read_layout(tensor: tensor_pb2.Tensor, available: int) -> Layout:

@@ -5,7 +5,6 @@ from collections.abc import Coroutine
 from typing import Any, TypeAlias
 
 from offrun import InvalidArgument, ResourceExhausted
-from offrun._dtypes import format_type
 from offrun._wire.messages import Attachment
 from offrun._wire.regions import Region, RegionPool
 from offrun._wire.tensors import Layout, read_layout
@@ -36,7 +35,7 @@ class Context:
             raise InvalidArgument(f"{what} has `data`, but on a stream its bytes belong in the attachment")
         layout = read_layout(tensor, len(attachment), what)
         # With strides of zero, a few bytes can stand for any number.
-        self.check_size(layout.nbytes, f"{what}, {format_type(layout.dtype, layout.shape)},")
+        self.check_size(layout.nbytes, what)
         return layout
 
     def region(self, size: int, room: int = 0) -> Region:

@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 import cffi
 
@@ -33,7 +33,7 @@ class Plugin:
 
     def __init__(self, path: str) -> None:
         try:
-            self._library: Any = ffi.dlopen(path)
+            self._library = cast(Any, ffi.dlopen(path))
             api = self._library.GetPjrtApi()
         except (OSError, AttributeError) as error:
             raise Unsupported(f"{path} is not a PJRT plugin library: {error}") from None

@@ -204,7 +204,7 @@ class PluginRuntime(PjrtRuntime):
         if not self._on_host or not size:
             return None
         pointer = self._plugin.Buffer_UnsafePointer(buffer=buffer.handle).buffer_pointer
-        return np.ndarray(buffer.shape, buffer.dtype, ffi.buffer(pointer, size))
+        return np.ndarray(buffer.shape, buffer.dtype, ffi.buffer(pointer, size))  # type: ignore[arg-type]
 
     def create_context(self) -> Any:
         plugin = self._plugin
