@@ -38,9 +38,9 @@ class Layout(NamedTuple):
 def read_layout(tensor: tensor_pb2.Tensor, available: int, what: str = "the tensor") -> Layout:
     """Check a description from the wire against the number of bytes that came with it."""
     try:
-        # A loop sends the same descriptions each time. One that holds its own bytes is too large to remember.
-        if tensor.ByteSize() <= _REMEMBERED_BYTES:
-            return _read_serialized(tensor.SerializeToString(), available)
+        serialized = tensor.SerializeToString()
+        if len(serialized) <= _REMEMBERED_BYTES:  # A loop sends the same descriptions each time.
+            return _read_serialized(serialized, available)
         return _read_layout(tensor, available)
     except InvalidArgument as error:
         raise InvalidArgument(f"{what}: {error}") from None

@@ -70,6 +70,7 @@ def _gather_bytes(engine: Engine, request: pb.Request) -> Attachment:
         if not value.HasField("tensor"):
             raise InvalidArgument(f"{what} is missing")
         data = tensor.data
+        tensor.ClearField("data")
         layout = read_layout(tensor, len(data), what)
         if not (tensor.strides or tensor.byte_offset) and layout.nbytes != len(data):
             needed = f"{format_type(layout.dtype, layout.shape)} needs {layout.nbytes}"
