@@ -102,13 +102,15 @@ def test_ctrl_c_leaves_the_client_usable(server, same_host):
         client = offrun.connect(ADDRESS, same_host=SAME_HOST)
         spin, negate, buffer = client.compile(SPIN).load(), client.compile(NEGATE).load(), client.put(X)
         import warnings; warnings.filterwarnings("ignore", "coroutine .* never awaited")  # Interrupted at its start.
+        sys.unraisablehook = lambda _: None  # Python swallows Ctrl-C in a finalizer, so it is pressed again later.
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for n in range(60):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.002 + n * 37e-6)
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + n * 37e-6, 1)
                 while True:
                     spin(10_000_000) if n == 0 else negate(X)
             except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 assert negate(buffer)[0].tolist() == [-1] * 4
         print("usable")
     """

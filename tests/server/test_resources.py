@@ -44,13 +44,25 @@ def memory(server):
     return total + sum(regions.values())
 
 
+def settled_memory(server):
+    """Once it has given back what earlier tests freed."""
+
+    def is_still():
+        before = memory(server)
+        time.sleep(2.2)  # Longer than anything is kept for reuse.
+        return abs(memory(server) - before) < N / 32
+
+    eventually(is_still)
+    return memory(server)
+
+
 @contextlib.contextmanager
-def peak_of(measure):
-    samples, done = [measure()], threading.Event()
+def memory_samples(server):
+    samples, done = [settled_memory(server)], threading.Event()
 
     def sample():
         while not done.wait(0.005):
-            samples.append(measure())
+            samples.append(memory(server))
 
     sampler = threading.Thread(target=sample)
     sampler.start()
@@ -63,16 +75,17 @@ def peak_of(measure):
 def test_a_tensor_costs_the_client_two_copies_and_the_server_three_at_most(alone, same_host):
     program = programs.negate([N // 4])
     script = f"""
-import resource, numpy as np, offrun
+import re, numpy as np, offrun
+peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
 x = np.ones({N // 4}, np.float32)
 loaded = offrun.connect({alone.address!r}, same_host={same_host}).compile({program!r}).load()
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
 for _ in range(3):
     assert np.asarray(loaded(x)[0]).max() == -1
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)"""
+print(peak() - before)"""
     with offrun.connect(alone.address) as client:
         client.compile(program).load()
-    with peak_of(lambda: memory(alone)) as samples:
+    with memory_samples(alone) as samples:
         in_client = int(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
     assert N / 2 < in_client <= 2 * N
     assert N < max(samples) - samples[0] <= 3 * N
@@ -82,7 +95,7 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)"""
 def test_a_dropped_buffer_goes_back_to_the_system(alone):
     with offrun.connect(alone.address) as client:
         client.put(0)
-        before = memory(alone)
+        before = settled_memory(alone)
         buffer = client.full(N, 1, np.uint8)
         assert memory(alone) > before + N * 0.9
         del buffer
@@ -93,7 +106,7 @@ def test_an_upload_cut_off_halfway_is_freed(alone):
     with Proxy(alone.port) as proxy, offrun.connect(proxy.address, same_host=False, wait=0) as client:
         client.put(0)
         proxy.cut_after_bytes = N // 2
-        with peak_of(lambda: memory(alone)) as samples, pytest.raises(offrun.Unavailable):
+        with memory_samples(alone) as samples, pytest.raises(offrun.Unavailable):
             client.put(np.ones(N, np.uint8))
         assert max(samples) > samples[0] + N / 4
         eventually(lambda: memory(alone) < samples[0] + N / 8)
