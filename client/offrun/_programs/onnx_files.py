@@ -1,0 +1,112 @@
+"""Finds and reads an ONNX model's external data. The client has no `onnx` package, so it scans the protobuf."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from .._errors import CompileError, InvalidArgument
+from .._files import read_file
+from .source import Source
+
+# The fields of onnx.proto that lead to a tensor: for each message, their numbers and types.
+_FIELDS = {
+    "model": {7: "graph", 20: "training", 25: "function"},
+    "training": {1: "graph", 2: "graph"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+}
+_EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, 1
+_KEY, _VALUE = 1, 2
+_VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+def is_onnx(head: bytes) -> bool:
+    """A model starts with its IR version, and then another of its fields."""
+    return bool(re.match(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]", head))
+
+
+def source_of_onnx(data: bytes, path: Path) -> Source:
+    """The model that was read from `path`, with the files that it names."""
+    source = Source.of_bytes(data, "")  # No location is empty, so none can take the model's place.
+    try:
+        locations = dict.fromkeys(_locations(memoryview(data), "model")) if b"location" in data else {}
+    except (ValueError, IndexError, TypeError, RecursionError):
+        raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
+    for location in locations:
+        source.files[location] = np.frombuffer(read_file(_find(checked_location(location), path)), np.uint8)
+    return source
+
+
+def checked_location(location: object) -> str:
+    # Windows' rules know both kinds of separator.
+    if isinstance(location, str) and location and "\0" not in location:
+        parsed = PureWindowsPath(location)
+        if not parsed.anchor and ".." not in parsed.parts:
+            return location
+    raise InvalidArgument(
+        f"the model has external data at {location!r}, but a location must be a relative path with no '..'"
+    )
+
+
+def _find(location: str, model: Path) -> Path:
+    """A model may come from a stranger, and must not make the client send some other file of the user's."""
+    found, folder, real_model = (Path(os.path.realpath(p)) for p in (model.parent / location, model.parent, model))
+    # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
+    blobs = real_model.parent
+    in_same_cache = found.parent == blobs and blobs.name == "blobs" and folder.is_relative_to(blobs.parent)
+    if not found.is_relative_to(folder) and not in_same_cache:
+        raise InvalidArgument(
+            f"the external data {location!r} is a link to {found}, outside the model's folder; copy it into {folder}"
+        )
+    if not found.is_file():
+        raise InvalidArgument(f"{model} has external data in {location!r}, but there is no such file in {folder}")
+    return found
+
+
+def _locations(message: memoryview, kind: str) -> Iterator[str]:
+    if kind != "tensor":
+        for number, value in _fields(message):
+            if number in _FIELDS[kind] and isinstance(value, memoryview):
+                yield from _locations(value, _FIELDS[kind][number])
+        return
+    fields = list(_fields(message))
+    if dict(fields).get(_DATA_LOCATION) == _EXTERNAL:
+        for number, value in fields:
+            if number == _EXTERNAL_DATA and isinstance(value, memoryview):
+                entry = {key: bytes(text) for key, text in _fields(value) if isinstance(text, memoryview)}
+                if entry.get(_KEY) == b"location":
+                    yield entry.get(_VALUE, b"").decode()
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    position = 0
+    while position < len(message):
+        tag, position = _varint(message, position)
+        number, encoding = divmod(tag, 8)
+        if encoding in _FIXED_BYTES:
+            position += _FIXED_BYTES[encoding]
+            continue
+        value, position = _varint(message, position)
+        if encoding == _VARINT:
+            yield number, value
+        elif encoding == _SIZED and position + value <= len(message):
+            yield number, message[position : position + value]
+            position += value
+        else:
+            raise ValueError("not a protobuf field")
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for count in range(10):
+        byte = message[start + count]
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("not a varint")
