@@ -205,3 +205,26 @@ with offrun.connect({server.address!r}, same_host=False) as client:
 """
     output = subprocess.check_output([sys.executable, "-c", script, save(tmp_path, external())], timeout=60)
     assert float(output) == SIZE
+
+
+def test_packed_four_bit_weights_may_be_external(blocking, tmp_path):
+    (tmp_path / "w.bin").write_bytes(b"\x21" * 8192)
+    weights = [external(size=16384, dtype=TensorProto.INT4)]
+    nodes = [node("DequantizeLinear", ["w", "x"], ["y"])]
+    (tmp_path / "model.onnx").write_bytes(program(nodes, [value("x", ())], [value("y", [16384])], weights))
+    assert blocking.compile(tmp_path / "model.onnx").load()(0.5)[0].tolist() == [0.5, 1] * 8192
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+def test_weights_may_pass_two_gibibytes_in_one_tensor_or_together(blocking, tmp_path, count):
+    size = ((1 << 29) + 1024) // count
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(4 * size - 4)
+        file.write(np.float32(7).tobytes())
+    nodes = [node("Gather", [f"w{n}", "x"], [f"y{n}"]) for n in range(count)]
+    outputs = [value(f"y{n}", [2]) for n in range(count)]
+    weights = [external(name=f"w{n}", size=size) for n in range(count)]
+    (tmp_path / "model.onnx").write_bytes(program(nodes, [value("x", [2], "int64")], outputs, weights))
+    loaded = blocking.compile(tmp_path / "model.onnx").load()
+    assert [y.tolist() for y in loaded([0, size - 1])] == [[0, 7]] * count

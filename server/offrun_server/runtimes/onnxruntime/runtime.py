@@ -77,8 +77,12 @@ def _arguments(session: Any) -> list[Any]:
 def _open(files: Mapping[str, Array], device: str, options: pb.CompileOptions) -> Any:
     settings, cpu_fallback = _settings(options)
     weights = {name: data for name, data in files.items() if name != model.MODEL}
-    if weights:  # The session copies them.
-        sizes = [len(data) for data in weights.values()]
+    sizes = [len(data) for data in weights.values()]
+    # A session copies each weight into a protobuf, unless told to use ours. Then ours must last as long as it does.
+    if lent := max(sizes, default=0) >= 2**31:
+        weights = {name: data.copy() for name, data in weights.items()}
+        settings.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    if weights:
         settings.add_external_initializers_from_files_in_memory(list(weights), list(weights.values()), sizes)
     provider: Any = "CPUExecutionProvider"
     if device != "cpu":
@@ -90,6 +94,7 @@ def _open(files: Mapping[str, Array], device: str, options: pb.CompileOptions) -
         )
     except Exception as error:
         raise _translate(error, CompileError) from None
+    session.lent_weights = weights if lent else None
     if device != "cpu":
         cuda.check_placement(session, device, cpu_fallback)
     return session
