@@ -87,9 +87,7 @@ def main() -> None:
     parser.add_argument("--address", help="of a server on this host; by default, offrun.local() starts one")
     arguments = parser.parse_args()
     models = workloads()
-    print(
-        f"Median milliseconds a call on {usable_cores()} cores. The ratio is to the faster in-process time."
-    )
+    print(f"Median milliseconds a call on {usable_cores()} cores. The ratio is to the faster in-process time.")
     print("| Model | In process, defaults | In process, a thread a core | offrun | Ratio |\n|---|---|---|---|---|")
     with offrun.connect(arguments.address) if arguments.address else offrun.local() as client:
         for name, (path, inputs) in models.items():
