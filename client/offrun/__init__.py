@@ -21,6 +21,7 @@ from ._errors import (
     WorkerCrashed,
 )
 from ._programs.options import CompileOptions
+from ._programs.tvm import TvmGraph
 from ._signature import TensorSpec
 from ._tensor import Outputs, Tensor
 from ._version import __version__
@@ -46,6 +47,7 @@ __all__ = [
     "ServerInfo",
     "Tensor",
     "TensorSpec",
+    "TvmGraph",
     "Unavailable",
     "Unsupported",
     "WorkerCrashed",

@@ -1,4 +1,4 @@
-"""Files of tensors: `.npy`, `.npz` and `.safetensors`."""
+"""Files of tensors: `.npy`, `.npz`, `.safetensors` and TVM's params."""
 
 import os
 import zipfile
@@ -13,6 +13,7 @@ from .._dtypes import EXTENDED, Array
 from .._errors import InvalidArgument
 from .._files import read_file, replacing
 from .._trees import flatten_names
+from .tvm_params import is_params, parse_params
 
 Params: TypeAlias = Mapping[Any, Any] | str | os.PathLike[str]
 
@@ -51,7 +52,7 @@ def read_tensors(path: Path) -> Array | dict[str | int, Array]:
     import safetensors
 
     if path.suffix.lower() not in SUFFIXES:
-        raise InvalidArgument(f"{path} must be a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file")
+        return _read_tvm_params(path)
     try:
         if path.suffix.lower() == ".safetensors":
             # Its NumPy loader lacks the 8-bit floats.
@@ -73,6 +74,17 @@ def read_tensors(path: Path) -> Array | dict[str | int, Array]:
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         cause = "it is not an array of numbers" if "pickle" in str(error) else error
         raise InvalidArgument(f"{path} is not a valid {path.suffix} file: {cause}") from None
+
+
+def _read_tvm_params(path: Path) -> dict[str | int, Array]:
+    """These have no fixed suffix, so their content tells them."""
+    data = read_file(path)
+    if path.suffix.lower() != ".params" and not is_params(data):
+        raise InvalidArgument(f"{path} must be a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file, or TVM's params")
+    try:
+        return dict(parse_params(data).items())
+    except ValueError as error:
+        raise InvalidArgument(f"{path} is not a valid TVM params file: {error}") from None
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
