@@ -1,7 +1,18 @@
-"""The `tvm` runtime."""
+"""The `tvm` runtime: graph-executor artifacts on offrun's own executor, and Relax libraries on TVM's VM."""
 
-from ..interface import Provider, RuntimeSettings
+from offrun._programs.tvm import is_archive, is_elf
+
+from ...programs.formats import Format
+from ..interface import Provider, Runtime, RuntimeSettings
+
+_FORMATS = (Format("tvm-library", is_elf, native=True), Format("tvm-archive", is_archive, native=True))
 
 
 def providers(settings: RuntimeSettings) -> list[Provider]:
-    return []
+    return [Provider("tvm", _FORMATS, _create, ("tvm", "tvm_ffi"), "tvm")]
+
+
+def _create() -> Runtime:
+    from .runtime import TvmRuntime
+
+    return TvmRuntime()

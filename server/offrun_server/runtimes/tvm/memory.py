@@ -1,0 +1,23 @@
+"""Arrays at the alignment that TVM's kernels assume."""
+
+import os
+
+import numpy as np
+
+from offrun._dtypes import Array
+
+# Kernels from TVM 0.8 assume 128 bytes without checking, which is twice what the rest of offrun gives.
+ALIGNMENT = 128
+PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def aligned_bytes(size: int, zeroed: bool = False) -> Array:
+    block = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]
+
+
+def aligned_clone(array: Array) -> Array:
+    clone = np.ndarray(array.shape, array.dtype, aligned_bytes(array.nbytes))
+    clone[...] = array
+    return clone
