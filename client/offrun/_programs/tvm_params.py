@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import BY_CODE_AND_BITS, Array, format_type
+from .._dtypes import BY_CODE_AND_BITS, Array, Shape, format_type
 
 _PARAMS_MAGIC, _TENSOR_MAGIC = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
 _MAX_RANK = 64  # NumPy's limit.
@@ -43,6 +43,9 @@ class Reader:
             raise ValueError(f"it declares {count} {what}, but only {self.left} bytes are left")
         return count
 
+    def numbers(self, what: str) -> tuple[int, ...]:
+        return self.unpack(f"<{self.count(what)}Q", what)
+
     def sized(self, what: str) -> memoryview:
         return self.take(self.number(f"the length of {what}"), what)
 
@@ -58,20 +61,26 @@ class Reader:
             raise ValueError("two weights have the same name")
         return names
 
-    def tensor(self, name: str) -> Array:
-        """A view of the data, which may be unaligned."""
-        what = f"weight {name!r}"
+    def raw_tensor(self, what: str) -> tuple[tuple[int, int, int], Shape, memoryview]:
+        """Its dtype's code, bits and lanes, its shape, and its bytes."""
         magic, rank, code, bits, lanes = self.unpack("<Q16xiBBH", f"the header of {what}")
         if magic != _TENSOR_MAGIC:
             raise ValueError(f"{what} does not start with a tensor's magic number")
         if not 0 <= rank <= _MAX_RANK:
             raise ValueError(f"{what} has rank {rank}")
+        shape = self.unpack(f"<{rank}q", f"the shape of {what}")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{what} has the shape {list(shape)}")
+        return (code, bits, lanes), shape, self.sized(what)
+
+    def tensor(self, name: str) -> Array:
+        """A view of the data, which may be unaligned."""
+        what = f"weight {name!r}"
+        (code, bits, lanes), shape, data = self.raw_tensor(what)
         dtype = _DTYPES.get((code, bits))
         if dtype is None or lanes != 1:
             raise ValueError(f"{what} has dtype code {code}, {bits} bits and {lanes} lanes, which offrun cannot carry")
-        shape = self.unpack(f"<{rank}q", f"the shape of {what}")
-        data = self.sized(what)
-        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data):
+        if math.prod(shape) * dtype.itemsize != len(data):
             raise ValueError(f"{what} is {format_type(dtype, shape)}, but has {len(data)} bytes")
         return np.frombuffer(data, dtype).reshape(shape)
 

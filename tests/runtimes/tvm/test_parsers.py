@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-import offrun
 from offrun._dtypes import CODES
 from offrun._programs.tvm_params import parse_params
 from offrun_server.runtimes.tvm.archive import read_objects
@@ -31,9 +29,9 @@ from .builders import (
     sum_graph,
     u64,
 )
+from .damage import REFUSALS, count_refusals, damaged
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
-REFUSALS = (ValueError, offrun.Unsupported, offrun.ResourceExhausted)
 WEIGHTS = {"w": floats(1, 2, 3, 4), "flag": np.array(True), "none": np.zeros((0, 2), np.int64)}
 
 
@@ -43,33 +41,6 @@ def tensors(draw):
     shape = draw(arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3))
     size = int(np.prod(shape)) * dtype.itemsize
     return np.frombuffer(draw(st.binary(min_size=size, max_size=size)), dtype).reshape(shape)
-
-
-def damaged(data, places, count):
-    """Copies with a few bytes changed, or with a length made huge."""
-    random = np.random.default_rng(0)
-    for _ in range(count):
-        changed = bytearray(data)
-        for place in random.choice(places, random.integers(1, 4)):
-            edit = [random.bytes(1), b"\xff" * 8, u64(1 << 33), bytes(8)][random.integers(4)][: len(data) - place]
-            changed[place : place + len(edit)] = edit
-        yield bytes(changed)
-
-
-def count_refusals(parse, samples):
-    """No sample may make the parser allocate much."""
-    refused = 0
-    tracemalloc.start()
-    try:
-        for sample in samples:
-            try:
-                parse(sample)
-            except REFUSALS:
-                refused += 1
-        assert tracemalloc.get_traced_memory()[1] < 16 << 20
-    finally:
-        tracemalloc.stop()
-    return refused
 
 
 @seeded

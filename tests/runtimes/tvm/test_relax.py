@@ -10,8 +10,10 @@ import pytest
 
 import offrun
 from offrun._dtypes import CODES
+from offrun_server.runtimes.tvm.relax_format import check_program
 
-from .builders import floats, require_compiler, sum_graph
+from .builders import floats, require_compiler, sum_graph, u64
+from .damage import count_refusals, damaged
 
 X, OFFSET = floats(4, 1, 3, 2), [10, 20, 30, 40]
 
@@ -144,8 +146,22 @@ def test_a_damaged_program_is_named(native, libraries, tmp_path):
     data = bytearray((libraries / "many.so").read_bytes())
     data[data.index(b"relax.VMExecutable") + len("relax.VMExecutable") + 8] ^= 0xFF  # Its magic number.
     (tmp_path / "bad.so").write_bytes(data)
-    with pytest.raises(offrun.CompileError, match=r"library 'bad\.so' is not valid: TVM cannot load it"):
+    with pytest.raises(offrun.CompileError, match=r"library 'bad\.so' is not valid: its Relax program does not start"):
         native.compile(offrun.TvmGraph(tmp_path / "bad.so"))
+
+
+def test_lengths_in_a_program_are_checked_before_tvm_sees_them(libraries):
+    library = (libraries / "many.so").read_bytes()
+    start = library.index(b"relax.VMExecutable") + len("relax.VMExecutable")
+    data = library[start + 8 :][: int.from_bytes(library[start : start + 8], "little")]
+    check_program(data)
+    sizes = range(0, len(data), 97)
+    assert count_refusals(check_program, (data[:size] for size in sizes)) == len(sizes)
+    assert count_refusals(check_program, damaged(data, range(2000), 200)) > 100
+    with pytest.raises(ValueError, match=rf"constant \d+ has the shape \[{1 << 40}\], but only 16 bytes"):
+        check_program(data.replace(u64(4, 16) + floats(*OFFSET).tobytes(), u64(1 << 40, 16, 0, 0)))
+    with pytest.raises(offrun.Unsupported, match=r"format is '0\.99', but this server reads '0\.14'"):
+        check_program(data.replace(b"0.14", b"0.99", 1))
 
 
 def test_a_graph_can_call_today_s_kernels(native, libraries, parts):

@@ -7,6 +7,7 @@ from offrun._dtypes import Array
 from offrun._programs.tvm_params import Reader
 
 from .elf import Elf
+from .relax_format import check_program
 
 _LEGACY_SYMBOL, _SYMBOL = "__tvm_dev_mblob", "__tvm_ffi__library_bin"
 _RELAX = "relax.VMExecutable"
@@ -53,7 +54,9 @@ def holds_relax(elf: Elf) -> bool:
         if kind in _DEVICE_MODULES:
             _refuse(kind)
         if kind != "_lib":
-            reader.sized(f"module {kind!r}")
+            module = reader.sized(f"module {kind!r}")
+            if kind == _RELAX:
+                check_program(module)
     return kinds[:1] == [_RELAX]
 
 
@@ -63,7 +66,7 @@ def _open(elf: Elf, symbol: str) -> Reader:
 
 def _read_import_tree(reader: Reader) -> int:
     """Return the number of modules in it."""
-    starts, children = ([reader.number("an import") for _ in range(reader.count("imports"))] for _ in range(2))
+    starts, children = reader.numbers("modules"), reader.numbers("imports")
     modules = len(starts) - 1
     if modules < 1 or max(starts) > len(children) or max(children, default=0) >= modules:
         raise ValueError("its tree of modules refers to one that is not there")

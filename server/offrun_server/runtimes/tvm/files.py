@@ -15,10 +15,10 @@ class File(NamedTuple):
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
-        """Put this file's name before any error. Parsers report damage as `ValueError`."""
+        """Put this file's name before any error. Parsers report damage as `ValueError`, and TVM as `RuntimeError`."""
         try:
             yield
-        except ValueError as error:
+        except (ValueError, RuntimeError) as error:
             raise CompileError(f"{self.role} {self.name!r} is not valid: {error}") from None
         except Error as error:
             raise type(error)(f"{self.role} {self.name!r}: {error}") from None

@@ -25,9 +25,9 @@ def find_kernel(library: Library, name: str) -> Any:
     if name == COPY:
         return None
     symbol = name if library.legacy else FFI_PREFIX + name
-    if not library.elf.defines_function(symbol):
+    if symbol not in library.functions:
         raise CompileError(f"the graph calls {name!r}, which is not in it; both must come from the same build")
-    return library.function(symbol)
+    return library.symbol(symbol)
 
 
 def bind(kernel: Any, tensors: Sequence[native.DLTensor], legacy: bool, nbytes: int) -> BoundKernel:
@@ -49,10 +49,10 @@ def _copy(source: native.DLTensor, target: native.DLTensor, nbytes: int) -> int:
 
 def linked_weight(library: Library, entry: Entry) -> Array | None:
     """TVM 0.8's link-params leaves a weight in the graph, and its value in the library under its storage id."""
-    if not library.elf.defines_function(_LINKED_WEIGHTS):
+    if _LINKED_WEIGHTS not in library.functions:
         return None
     result, code = c_int64(), c_int(callbacks.NULL)
-    lookup = library.function(_LINKED_WEIGHTS)
+    lookup = library.symbol(_LINKED_WEIGHTS)
     status = lookup(byref(c_int64(entry.storage)), byref(c_int(callbacks.INT)), 1, byref(result), byref(code), None)
     if status or code.value == callbacks.NULL or not result.value:
         return None

@@ -28,10 +28,10 @@ class Library:
     """
 
     def __init__(self, data: bytes, elf: Elf) -> None:
-        self.elf = elf
+        self.functions = frozenset(filter(elf.defines_function, elf.symbols))
         self.legacy = not any(name.startswith(FFI_PREFIX) for name in elf.symbols)
         self.module: Any = None
-        self._refuse_missing_functions()
+        self._refuse_missing_functions(elf)
         # The file has no name, so even a crash in the loader leaves nothing behind.
         with open(os.memfd_create("offrun-tvm"), "wb") as file:
             file.write(data)
@@ -42,11 +42,14 @@ class Library:
             self._open(_unique_path(file.fileno()))
         for name, address in callbacks.ADDRESSES.items():  # Its LLVM target calls them through pointers.
             if self.legacy and elf.defines(f"__{name}"):
-                ctypes.c_void_p.in_dll(self._opened, f"__{name}").value = address
+                ctypes.c_void_p.from_address(native.address_of(self.symbol(f"__{name}"))).value = address
 
-    def function(self, name: str) -> Any:
+    def symbol(self, name: str) -> Any:
         """It must not outlive this library."""
-        return self._opened[name]
+        try:
+            return self._opened[name]
+        except AttributeError:
+            raise ValueError(f"it lists {name!r}, but the loader cannot find that") from None
 
     def _open(self, path: str) -> None:
         try:
@@ -63,9 +66,8 @@ class Library:
             except (RuntimeError, MemoryError) as error:
                 raise ValueError(f"TVM cannot load it: {error}") from None
 
-    def _refuse_missing_functions(self) -> None:
+    def _refuse_missing_functions(self, elf: Elf) -> None:
         """Kernels look a function up only when they first call it, so the names must be found in the file."""
-        elf = self.elf
         if not any(name.endswith(("GetFuncFromEnv", "LookupFromImports")) for name in elf.symbols):
             return
         private = elf.private_symbols()
@@ -83,7 +85,7 @@ class Library:
     def _can_call(self, name: str) -> bool:
         if self.legacy:
             return name in callbacks.SERVED
-        return self.elf.defines_function(FFI_PREFIX + name) or native.find_function(name) is not None
+        return FFI_PREFIX + name in self.functions or native.find_function(name) is not None
 
 
 def _unique_path(descriptor: int) -> str:
