@@ -8,7 +8,6 @@ from TVM 0.8 to 0.19. Kernels are timed by a loop in C, on the executor's own bu
 
 import ctypes
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from offrun_server.runtimes.tvm.files import Files
 from offrun_server.runtimes.tvm.models import open_model
 from offrun_server.runtimes.tvm.threads import Cores
 
-SECONDS = 3
+SECONDS = 8
 SOURCE = r"""
 #include <stdint.h>
 #include <time.h>
@@ -93,15 +92,21 @@ def measure(name, program, timer, cores, client):
         lambda: timed(lambda: cores.run(lambda: workspace.run(inputs))),
         lambda: timed(lambda: loaded(*given)),
     ]
-    samples, end = [[], [], []], time.monotonic() + SECONDS
-    while time.monotonic() < end:  # In turns, so that a change in the machine's speed touches all alike.
-        for way, seconds in zip(ways, samples, strict=True):
-            seconds.extend([way() for _ in range(6)][1:])
-    kernels, executor, served = map(statistics.median, samples)
-    print(
-        f"| {name} | {len(calls)} | {kernels * 1e3:.3f} | {executor * 1e3:.3f} | {executor / kernels:.3f} "
-        f"| {(executor - kernels) / len(calls) * 1e6:.2f} | {served * 1e3:.3f} | {served / kernels:.3f} |"
-    )
+    rounds, end = [], time.monotonic() + SECONDS
+    while time.monotonic() < end:
+        # The first of each two warms the caches and wakes the threads.
+        rounds.append([[way(), way()][1] for way in ways])
+    # Compared within each round, so that a change in the machine's speed cancels out.
+    kernels, executor, served = np.array(rounds).T
+    figures = [
+        kernels * 1e3,
+        executor * 1e3,
+        executor / kernels,
+        (executor - kernels) / len(calls) * 1e6,
+        served * 1e3,
+        served / kernels,
+    ]
+    print(f"| {name} | {len(calls)} |", *(f"{np.median(figure):.3f} |" for figure in figures))
 
 
 def main():
