@@ -67,7 +67,7 @@ class Client(Remote[Mode]):
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
     ) -> "Executable[Mode]":
-        """Compile a program: text, bytes, a `Path` or a `jax.export.Exported`.
+        """Compile a program: text, bytes, a `Path`, a `jax.export.Exported` or a `torch.export.ExportedProgram`.
 
         `params` are weights for named or numbered inputs, as a mapping or a `.safetensors` or `.npz` path. They stop
         being inputs, and may be folded into the code.

@@ -13,6 +13,7 @@ from .onnx_files import is_onnx, source_of_onnx
 from .package import is_package, read_package
 from .source import Source
 from .torch_export import is_torch_archive, source_of_torch_export
+from .tvm import TvmGraph
 
 _LOOKS_LIKE_A_PATH = re.compile(r"[^\n{}()%]*(\.\w{1,16}|[/\\][^\s/\\]+)")
 
@@ -27,26 +28,25 @@ def read_program(program: Any) -> Source:
     if isinstance(program, os.PathLike):
         path = Path(program)
         data = read_file(path)
-        return source_of_onnx(data, path) if is_onnx(data) else _from_bytes(data, str(path))
+        return source_of_onnx(data, path) if is_onnx(data) else _from_bytes(data, str(path), path.name)
     if isinstance(program, bytes | bytearray | memoryview):
         return _from_bytes(bytes(program), "the program")
     if "jax" in sys.modules and isinstance(program, sys.modules["jax"].export.Exported):
         return source_of_export(program)
     if "torch" in sys.modules and isinstance(program, sys.modules["torch"].export.ExportedProgram):
         return source_of_torch_export(program)
-    if hasattr(program, "to_source"):
-        source: Source = program.to_source()
-        return source
+    if isinstance(program, TvmGraph):
+        return program.to_source()
     raise InvalidArgument(
         f"the program is a {type(program).__name__}, but must be text, bytes, a Path, a jax.export.Exported, "
         "a torch.export.ExportedProgram or an offrun.TvmGraph"
     )
 
 
-def _from_bytes(data: bytes, origin: str) -> Source:
+def _from_bytes(data: bytes, origin: str, name: str = "program") -> Source:
     if is_torch_archive(data):
         raise InvalidArgument(
             f"{origin} is a PyTorch archive, which can run code when it is opened, so no server takes one; "
             "if you trust it, load it yourself and pass a torch.export.ExportedProgram, as from torch.export.load"
         )
-    return read_package(data, origin) if is_package(data) else Source.of_bytes(data)
+    return read_package(data, origin) if is_package(data) else Source.of_bytes(data, name)

@@ -80,6 +80,7 @@ class BlockingPipe:
         self.reader = Reader(sock)
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
+        self._waited_long = False
 
     def send(self, messages: Iterable[Message]) -> None:
         for data, regions in messages:
@@ -90,9 +91,13 @@ class BlockingPipe:
 
     def receive(self, timeout: float | None = None, poll_for: float = POLL_SECONDS) -> list[bytes]:
         """The messages that one read completes, which may be none."""
-        if self.poll(poll_for) or self._poll.poll(None if timeout is None else min(max(timeout, 0), 3600) * 1000):
-            return self.reader.read()
-        return []
+        started = time.perf_counter()
+        # A long wait is likely to be followed by another, and polling through a run slows the run by as much.
+        ready = self.poll(0 if self._waited_long else poll_for) or self._poll.poll(
+            None if timeout is None else min(max(timeout, 0), 3600) * 1000
+        )
+        self._waited_long = time.perf_counter() - started > POLL_SECONDS
+        return self.reader.read() if ready else []
 
     def poll(self, seconds: float) -> bool:
         """Whether there is something to read within this time. It does not sleep."""

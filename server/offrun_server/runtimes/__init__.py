@@ -1,5 +1,18 @@
 """The interface that a runtime implements, and the runtimes that come with offrun."""
 
+from offrun._programs.source import Source
+
+from ..programs.formats import Format
 from .interface import Compiled, CompileJob, Program, Provider, RunOptions, Runtime, RuntimeSettings
 
-__all__ = ["CompileJob", "Compiled", "Program", "Provider", "RunOptions", "Runtime", "RuntimeSettings"]
+__all__ = [
+    "CompileJob",
+    "Compiled",
+    "Format",
+    "Program",
+    "Provider",
+    "RunOptions",
+    "Runtime",
+    "RuntimeSettings",
+    "Source",
+]

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import importlib.metadata
 import importlib.util
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -138,14 +139,15 @@ class Provider(NamedTuple):
     """How the front process knows of a runtime without importing it.
 
     A package offers these through a function in the entry-point group `offrun.runtimes`, which takes
-    `RuntimeSettings` and returns a list. `create` runs only in a worker. `extra` installs the modules in `needs`.
+    `RuntimeSettings` and returns a list. `create` runs only in a worker. `install` is what to
+    install to get the modules in `needs`.
     """
 
     name: str
     formats: Sequence[Format]
     create: Callable[[], Runtime]
     needs: Sequence[str] = ()
-    extra: str = ""
+    install: str = ""
 
     @property
     def installed(self) -> bool:
@@ -155,4 +157,12 @@ class Provider(NamedTuple):
 def find_providers(settings: RuntimeSettings) -> dict[str, Provider]:
     """`pjrt` comes first, as the default."""
     points = sorted(importlib.metadata.entry_points(group="offrun.runtimes"), key=lambda p: (p.name != "pjrt", p.name))
-    return {provider.name: provider for point in points for provider in point.load()(settings)}
+    providers: dict[str, Provider] = {}
+    for point in points:
+        try:
+            providers.update((provider.name, provider) for provider in point.load()(settings))
+        except Error:
+            raise
+        except Exception as error:  # One broken package must not take the other runtimes with it.
+            logging.getLogger("offrun").warning("skipping the runtimes of %s: %r", point.value, error)
+    return providers

@@ -42,6 +42,10 @@ class Pacer:
             self._polling = True
             self._loop.call_soon(self._poll)
 
+    def rest(self) -> None:
+        """No message is likely soon, and a run needs the cores."""
+        self._poll_until = 0.0
+
     def _poll(self) -> None:
         if keep_polling(self._poll_until):
             self._loop.call_soon(self._poll)

@@ -20,6 +20,7 @@ from offrun import WorkerCrashed, _platform
 from offrun._errors import error_for
 from offrun._wire.messages import Attachment, Decoder, Lent, encode
 from offrun._wire.pipes import LoopPipe, Reader
+from offrun._wire.polling import POLL_SECONDS
 from offrun._wire.regions import Region
 from offrun.v1 import execution_pb2 as pb
 
@@ -98,6 +99,7 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the front process, which drains first.
             )
         log.info("started %s %d for runtime %s", role, self._process.pid, runtime)
+        self._ran_long = False
         self._express = self._add_thread()
 
     def send(
@@ -176,7 +178,7 @@ class Worker:
         parcels, thread.outbox = thread.outbox, []
         thread.pipe.send(encode(tasks_pb2.Tasks, "requests", parcels))
         if len(self._jobs) == 1:
-            self._pacer.expect()
+            (self._pacer.rest if self._ran_long else self._pacer.expect)()
 
     def _on_message(self, decoder: Decoder, message: bytes) -> None:
         for result, attachment in decoder.feed(message):
@@ -187,6 +189,7 @@ class Worker:
             if result.detached:
                 continue
             del self._jobs[result.id]
+            self._ran_long = result.seconds > POLL_SECONDS
             if isinstance(attachment, Lent):
                 assert isinstance(job.attachment, Region)
                 job.attachment.size, attachment = attachment.size, job.attachment

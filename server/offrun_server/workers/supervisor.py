@@ -33,12 +33,9 @@ class Supervisor:
 
     def provider(self, name: str) -> Provider:
         if name not in self.installed:
-            provider = self.providers.get(name)
-            why = (
-                "is not on this server"
-                if provider is None
-                else f"needs the server to install 'offrun[{provider.extra}]'"
-            )
+            why = "is not on this server"
+            if provider := self.providers.get(name):
+                why = f"needs the server to install {provider.install or ', '.join(provider.needs)!r}"
             raise Unsupported(f"runtime {name!r} {why}; this server has {self.installed}")
         return self.providers[name]
 

@@ -11,7 +11,7 @@ ONNX = Format("onnx", is_onnx)
 
 
 def providers(settings: RuntimeSettings) -> list[Provider]:
-    return [Provider("onnxruntime", [ONNX], _create, ("onnx", "onnxruntime"), "onnx")]
+    return [Provider("onnxruntime", [ONNX], _create, ("onnx", "onnxruntime"), "offrun[onnx]")]
 
 
 def _create() -> Runtime:

@@ -19,7 +19,7 @@ def providers(settings: RuntimeSettings) -> list[Provider]:
     creators = {"pjrt": functools.partial(_create_jaxlib, settings)} | {
         f"pjrt:{name}": functools.partial(_create_plugin, settings, name, path) for name, path in plugins.items()
     }
-    return [Provider(name, _FORMATS, create, ("jaxlib",), "server") for name, create in creators.items()]
+    return [Provider(name, _FORMATS, create, ("jaxlib",), "offrun[server]") for name, create in creators.items()]
 
 
 def installed_plugins() -> dict[str, str]:

@@ -9,7 +9,7 @@ _FORMATS = (Format("tvm-library", is_elf, native=True), Format("tvm-archive", is
 
 
 def providers(settings: RuntimeSettings) -> list[Provider]:
-    return [Provider("tvm", _FORMATS, _create, ("tvm", "tvm_ffi"), "tvm")]
+    return [Provider("tvm", _FORMATS, _create, ("tvm", "tvm_ffi"), "offrun[tvm]")]
 
 
 def _create() -> Runtime:
