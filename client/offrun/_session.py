@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ._errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
 from ._links.asynchronous import AsyncDriver
@@ -26,6 +26,20 @@ def checked_timeout(timeout: float | None) -> float | None:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise InvalidArgument(f"timeout is {timeout!r}, but must be a positive number of seconds, or None")
     return None if timeout == float("inf") else timeout
+
+
+class Prepared(NamedTuple):
+    """A request in a form that can be sent many times."""
+
+    body: bytes
+    expected_bytes: int
+
+    @classmethod
+    def of(cls, request: pb.Request) -> "Prepared":
+        return cls(request.SerializeToString(), request.expected_bytes)
+
+
+_NO_OP = Prepared.of(pb.Request(release=pb.ReleaseRequest()))
 
 
 class Session:
@@ -69,19 +83,26 @@ class Session:
                 await self.driver.offload(self._end)
 
     async def ask(
-        self, request: pb.Request, payload: Payload = NOTHING, *, timeout: float | None, repeatable: bool = False
+        self,
+        request: pb.Request | Prepared,
+        payload: Payload = NOTHING,
+        *,
+        timeout: float | None,
+        repeatable: bool = False,
     ) -> Call:
         """Send a request and wait for its answer. A `repeatable` one may run twice if a connection breaks."""
-        call = self._call(request, payload, timeout, repeatable)
-        if payload.size < BULK_BYTES and request.expected_bytes < BULK_BYTES:
-            self._add_news(request)
+        prepared = request if isinstance(request, Prepared) else Prepared.of(request)
+        if payload.size < BULK_BYTES and prepared.expected_bytes < BULK_BYTES:
+            call = self._call(prepared, payload, timeout, repeatable, with_news=True)
             await self.driver.exchange(call)
         else:
-            if any(call and call.response is None for call in self._window.copy()):
+            call = self._call(prepared, payload, timeout, repeatable, with_news=False)
+            if any(earlier and earlier.response is None for earlier in self._window.copy()):
                 # This lane could overtake them, so first see that the server has them.
-                await self.ask(pb.Request(release=pb.ReleaseRequest()), timeout=timeout, repeatable=True)
+                await self.ask(_NO_OP, timeout=timeout, repeatable=True)
             await self.driver.exchange_bulk(call)
-        call.result()
+        if call.failed:
+            call.result()
         return call
 
     async def submit(self, request: pb.Request, payload: Payload) -> Call:
@@ -92,8 +113,7 @@ class Session:
             await self._wait_for_oldest()
         # A resend must not read the caller's arrays again.
         payload = Payload([array.copy() for array in payload.arrays], payload.packing)
-        call = self._call(request, payload, None, repeatable=False)
-        self._add_news(request)
+        call = self._call(Prepared.of(request), payload, None, repeatable=False, with_news=True)
         self.driver.post(call)
         self._window.extend([None] * (payload.size >> 18))
         self._window.append(call)
@@ -108,7 +128,9 @@ class Session:
                 self._window.appendleft(oldest)
                 raise
 
-    def _call(self, request: pb.Request, payload: Payload, timeout: float | None, repeatable: bool) -> Call:
+    def _call(
+        self, request: Prepared, payload: Payload, timeout: float | None, repeatable: bool, with_news: bool
+    ) -> Call:
         if self.dialer.closed:
             raise Unavailable(
                 "this client was made before a fork; connect again in the child process"
@@ -120,15 +142,14 @@ class Session:
                 f"the request carries {payload.size} bytes, "
                 f"but the server's --max-request-bytes is {self.dialer.max_request_bytes}"
             )
-        request.id = next(self._numbers)
-        if not repeatable:
-            request.once = True
-        if timeout is None:
-            return Call(request, payload, None)
-        request.timeout = timeout
-        return Call(request, payload, time.monotonic() + timeout)
+        notes = None
+        with_news = with_news and bool(self._shared.settled or self._shared.dropped)
+        if with_news or timeout or not repeatable:
+            notes = pb.Request(once=not repeatable, timeout=timeout)
+            notes = self._add_news(notes) if with_news else notes
+        return Call(next(self._numbers), *request, payload, notes)
 
-    def _add_news(self, request: pb.Request) -> None:
+    def _add_news(self, request: pb.Request) -> pb.Request:
         settled, dropped = self._shared.settled, self._shared.dropped
         try:
             while settled:
@@ -137,6 +158,7 @@ class Session:
                 request.dropped.append(dropped.popleft())
         except IndexError:  # Another thread took the last one.
             pass
+        return request
 
     def _send_news(self) -> None:
         """Runs on the sweeper's thread, for news that no request of the caller's has carried."""
@@ -148,9 +170,7 @@ class Session:
     def _news_call(self) -> Call:
         if self._last_news is not None and self._last_news.response is None:
             self.driver.lane.abandon(self._last_news)
-        request = pb.Request(id=next(self._numbers), release=pb.ReleaseRequest())
-        self._add_news(request)
-        self._last_news = Call(request, NOTHING, None)
+        self._last_news = Call(next(self._numbers), *_NO_OP, NOTHING, self._add_news(pb.Request()))
         return self._last_news
 
     def new_handle(self, kind: str) -> "Handle":

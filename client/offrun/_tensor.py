@@ -18,7 +18,7 @@ class Tensor:
 
     def __init__(self, value: Any) -> None:
         """Wrap an array or a DLPack producer without a copy, or convert a Python number or list."""
-        self._array = as_array(value)
+        self._array = value if type(value) is np.ndarray and value.dtype in CODES else as_array(value)
 
     @classmethod
     def from_dlpack(cls, producer: Any) -> "Tensor":

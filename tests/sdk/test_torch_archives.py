@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import offrun
-from offrun._programs.source import Source
 
 
 class Touch:
@@ -20,7 +19,7 @@ class Touch:
 
 
 @pytest.mark.parametrize("member", ["model/archive_format", "model/data.pkl"])
-def test_an_archive_is_refused_by_the_client_and_by_the_server(blocking, tmp_path, member):
+def test_an_archive_is_refused_by_the_client_and_by_the_server(blocking, monkeypatch, tmp_path, member):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(member, pickle.dumps(Touch(tmp_path / "opened")))
@@ -29,10 +28,7 @@ def test_an_archive_is_refused_by_the_client_and_by_the_server(blocking, tmp_pat
         with pytest.raises(offrun.InvalidArgument, match=r"PyTorch archive.*torch\.export\.load"):
             blocking.compile(program)
 
-    class Unchecked:
-        def to_source(self):
-            return Source.of_bytes(data.getvalue(), "model.pt2")
-
+    monkeypatch.setattr("offrun._programs.reading.is_torch_archive", lambda data: False)  # Or it never gets there.
     with pytest.raises(offrun.CompileError, match="no format that this server knows"):
-        blocking.compile(Unchecked())
+        blocking.compile(data.getvalue())
     assert not (tmp_path / "opened").exists()

@@ -35,12 +35,7 @@ def test_a_description_is_accepted_exactly_when_every_element_lies_within_the_by
 @pytest.mark.parametrize("sizes", [[1], [127], [128], [16384, 1], [1 << 20], [(1 << 20) - 1, 0, 3], [5, 3 << 20]])
 def test_chunks_are_ordinary_protobuf_and_come_back_whole(sizes):
     payload = Payload([np.random.default_rng(size).integers(0, 256, size, np.uint8) for size in sizes])
-    sent = [
-        data
-        for data, _ in messages.encode(
-            pb.ClientMessage, "requests", [(pb.Request(id=1), payload), (pb.Request(id=2), b"x")]
-        )
-    ]
+    sent = [data for data, _ in messages.encode([(1, b"", payload), (2, b"", b"x")])]
     parsed = [pb.ClientMessage.FromString(data) for data in sent]
     assert [message.SerializeToString() for message in parsed] == sent
     assert b"".join(message.chunk for message in parsed) == payload.tobytes()

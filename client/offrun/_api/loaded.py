@@ -10,7 +10,7 @@ import numpy as np
 from .._dtypes import Array, format_type
 from .._errors import InvalidArgument
 from .._programs.weights import Params, named_weights
-from .._session import Handle, checked_timeout
+from .._session import Handle, Prepared, checked_timeout
 from .._signature import Specs, TensorSpec
 from .._tensor import Outputs, Tensor, as_array
 from .._trees import split_arguments
@@ -29,7 +29,7 @@ _UNCHANGED: Any = object()
 class _Plan:
     """A checked request for arguments of certain names and types. Later calls with the same need only its bytes."""
 
-    request: pb.Request
+    request: Prepared
     packing: Packing
 
 
@@ -86,11 +86,11 @@ class LoadedExecutable(Owned[Mode]):
             payload, repeatable = Payload(values, plan.packing), True
         else:
             plan, payload, repeatable = self._plan(args, kwargs)
-        request = pb.Request()
-        request.CopyFrom(plan.request)
-        call = await self._session.ask(request, payload, timeout=self._timeout, repeatable=repeatable)
-        if len(call.attachment) != request.expected_bytes:
-            plan.request.expected_bytes = len(call.attachment)
+        call = await self._session.ask(plan.request, payload, timeout=self._timeout, repeatable=repeatable)
+        if len(call.attachment) != plan.request.expected_bytes:
+            request = pb.Request.FromString(plan.request.body)
+            request.expected_bytes = len(call.attachment)
+            plan.request = Prepared.of(request)
         return read_outputs(call)
 
     def _plan(self, args: tuple[Any, ...], kwargs: Mapping[Any, Any]) -> tuple[_Plan, Payload, bool]:
@@ -106,7 +106,7 @@ class LoadedExecutable(Owned[Mode]):
         outputs = [self.outputs[index] for index in self._selected]
         execute = pb.ExecuteRequest(loaded=number, inputs=values, outputs=[spec.name for spec in outputs], call=True)
         expected = sum(spec.nbytes or 0 for spec in outputs or self.outputs)
-        plan = _Plan(pb.Request(execute=execute, expected_bytes=expected), payload.packing)
+        plan = _Plan(Prepared.of(pb.Request(execute=execute, expected_bytes=expected)), payload.packing)
         if not arguments.has_buffers:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()

@@ -82,7 +82,7 @@ class Dialer:
         with contextlib.suppress(OSError, grpc.RpcError):
             if self._offer is not None:
                 with contextlib.closing(self._open_socket(self._offer, 0, _GREETING_SECONDS)) as link:
-                    link.send(encode(pb.ClientMessage, "requests", [(pb.Request(release=goodbye), b"")]))
+                    link.send(encode([(0, pb.Request(release=goodbye).SerializeToString(), b"")]))
                     link.receive(_GREETING_SECONDS)
             elif self.endpoint is not None and self._lease:
                 with self.endpoint.channel() as channel:

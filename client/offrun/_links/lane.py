@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -29,38 +30,41 @@ _MAX_SENDS = 100
 
 
 class Call:
-    """A request, and in time its response."""
+    """A serialized request, and in time its response. `notes` are its fields about delivery, if it has any."""
 
-    __slots__ = ("attachment", "deadline", "payload", "region", "request", "response", "sends", "wake")
+    __slots__ = (
+        *("attachment", "body", "deadline", "expected_bytes", "id", "notes", "payload", "region", "response"),
+        *("failed", "sends", "wake"),
+    )
 
-    def __init__(self, request: pb.Request, payload: Payload, deadline: float | None) -> None:
-        self.request, self.payload, self.deadline = request, payload, deadline
+    def __init__(self, call_id: int, body: bytes, expected_bytes: int, payload: Payload, notes: pb.Request | None):
+        self.id, self.expected_bytes, self.payload, self.notes = call_id, expected_bytes, payload, notes
+        self.body = body if notes is None else body + notes.SerializeToString()
+        self.deadline = time.monotonic() + notes.timeout if notes is not None and notes.timeout else None
         self.response: pb.Response | None = None
+        self.failed = False
         self.attachment: Any = None
         self.region: Region | None = None
         self.sends = 0
         self.wake: Callable[[None], object] | None = None
 
     def fail(self, error: Error) -> None:
+        self.failed = True
         self.response = pb.Response(error=pb.Error(reason=error.reason, message=str(error)))
         if self.wake is not None:
             self.wake(None)
 
-    @property
-    def failed(self) -> bool:
-        return self.response is not None and self.response.HasField("error")
-
     def result(self) -> pb.Response:
         response = self.response
         assert response is not None
-        if response.HasField("error"):
+        if self.failed:
             raise error_for(response.error.reason, response.error.message)
         return response
 
     def too_late(self) -> DeadlineExceeded:
-        if not self.request.timeout:
+        if self.notes is None or not self.notes.timeout:
             return DeadlineExceeded("the timeout passed while waiting for earlier submitted runs to finish")
-        return DeadlineExceeded(f"no answer within the timeout of {self.request.timeout:g} s")
+        return DeadlineExceeded(f"no answer within the timeout of {self.notes.timeout:g} s")
 
 
 class Shared:
@@ -124,14 +128,16 @@ class Lane(Generic[L]):
 
     def add(self, call: Call) -> None:
         with self._sending:
-            self.pending[call.request.id] = call
+            self.pending[call.id] = call
             self._unsent.append(call)
 
     def abandon(self, call: Call) -> None:
         """Nobody wants the answer any more. The request may never have arrived, so its news goes out again."""
-        self.pending.pop(call.request.id, None)
-        self.shared.settled.extend([call.request.id, *call.request.settled])
-        self.shared.dropped.extend(call.request.dropped)
+        self.pending.pop(call.id, None)
+        self.shared.settled.append(call.id)
+        if call.notes is not None:
+            self.shared.settled.extend(call.notes.settled)
+            self.shared.dropped.extend(call.notes.dropped)
 
     def attach(self, link: L) -> None:
         with self._sending:
@@ -160,13 +166,13 @@ class Lane(Generic[L]):
                 while unsent:
                     call = unsent.popleft()
                     call.sends += 1
-                    if call.sends > _MAX_SENDS and self.pending.pop(call.request.id, None) is not None:
+                    if call.sends > _MAX_SENDS and self.pending.pop(call.id, None) is not None:
                         call.fail(Unavailable(f"the connection broke each of {_MAX_SENDS} times that this was sent"))
-                    elif call.request.id in self.pending:
-                        parcels.append((call.request, self._attachment(call, link)))
+                    elif call.id in self.pending:
+                        parcels.append((call.id, call.body, self._attachment(call, link)))
                         bulk = call.payload.size >= BULK_BYTES
                 # Only a bulk lane may read the caller's arrays later, as it closes when its call is abandoned.
-                messages = encode(pb.ClientMessage, "requests", parcels)
+                messages = encode(parcels)
                 link.send(messages if bulk else list(messages))
             except OSError:
                 self.drop(link)
@@ -176,7 +182,7 @@ class Lane(Generic[L]):
 
     def _attachment(self, call: Call, link: Link) -> Attachment | Payload:
         payload = call.payload
-        needed = max(payload.size, call.request.expected_bytes)
+        needed = max(payload.size, call.expected_bytes)
         call.region = None
         if needed > INLINE_BYTES and link.shares_memory:
             # It gets a pool only once the server has answered, since until then a worker may write to it.
@@ -190,7 +196,8 @@ class Lane(Generic[L]):
             call = self.pending.get(response.id)
             if call is None:
                 continue
-            if call.region is not None and not response.HasField("error"):
+            call.failed = response.HasField("error")
+            if call.region is not None and not call.failed:
                 call.region.pool = self.shared.regions
                 if isinstance(attachment, Lent):
                     call.region.size, attachment = attachment.size, call.region
@@ -198,8 +205,8 @@ class Lane(Generic[L]):
                 attachment.pool = self.shared.regions
             call.attachment, call.response, call.region = attachment, response, None
             call.payload = NOTHING
-            self.pending.pop(response.id, None)
-            if call.request.once:
-                self.shared.settled.append(response.id)
+            self.pending.pop(call.id, None)
+            if call.notes is not None and call.notes.once:
+                self.shared.settled.append(call.id)
             if call.wake is not None:
                 call.wake(None)

@@ -1,5 +1,7 @@
 """How requests and responses, with their attachments, become messages and back. Every link uses this."""
 
+import functools
+import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -21,7 +23,6 @@ GRPC_OPTIONS = [
     ("grpc.http2.max_frame_size", 4 << 20),
     ("grpc.http2.write_buffer_size", 8 << 20),
 ]
-_CHUNK_TAG = b"\x12"  # Field 2 of ClientMessage and of ServerMessage, with a length.
 
 
 class ProtocolError(ConnectionError):
@@ -35,73 +36,75 @@ class Lent(NamedTuple):
 
 
 Attachment: TypeAlias = bytes | Region
+# An item's id, its other fields serialized, and its attachment.
+Parcel: TypeAlias = tuple[int, bytes, Attachment | Payload | Lent]
 Message: TypeAlias = tuple[bytes, Sequence[Region]]
+
+# Field numbers, which are the same in every kind of message and item.
+_ITEMS, _CHUNK, _INLINE = 1, 2, 7
+_PLACEMENTS = {Payload: 8, Region: 9, Lent: 10}
+_ID, _ID_TAG = struct.Struct("<BQ"), 1 << 3 | 1
 
 
 def memory_of(attachment: Attachment) -> Array | bytes:
     return attachment if isinstance(attachment, bytes) else attachment.memory
 
 
-def encode(
-    envelope: Callable[[], Any], field: str, parcels: Iterable[tuple[Any, Attachment | Payload | Lent]]
-) -> Iterator[Message]:
-    """Put as many items as fit in each message. Bytes go inline, and a `Payload` follows in chunks."""
-    message = envelope()
-    items = getattr(message, field)
+@functools.lru_cache(4096)
+def field_header(number: int, value: int, sized: bool = True) -> bytes:
+    """The tag of a protobuf field below 16, and then its length or, if it is not `sized`, its value."""
+    header = bytearray([number << 3 | 2 * sized])
+    while value > 0x7F:
+        header.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*header, value])
+
+
+def encode(parcels: Iterable[Parcel]) -> Iterator[Message]:
+    """Put as many items as fit in each message. Bytes go inline, and a `Payload` follows in chunks.
+
+    Serialized fields can simply be joined. So a repeated item is serialized once, and no attachment is copied
+    into a protobuf object and out again.
+    """
+    parts: list[bytes] = []
     regions: list[Region] = []
     size = 0
-    for item, attachment in parcels:
-        items.append(item)
+    for item_id, body, attachment in parcels:
+        data = b""
         if isinstance(attachment, bytes):
-            if attachment:
-                items[-1].attachment = attachment
-                size += len(attachment)
-            if size < CHUNK_BYTES:
-                continue
-        elif isinstance(attachment, Lent):
-            items[-1].lent_region = attachment.size
-            continue
-        elif isinstance(attachment, Region):
-            items[-1].region = attachment.size
-            regions.append(attachment)
-            if len(regions) < MAX_REGIONS_PER_MESSAGE:
-                continue
+            data, placement = attachment, field_header(_INLINE, len(attachment)) if attachment else b""
         else:
-            items[-1].chunked = attachment.size
-        yield message.SerializeToString(), regions
-        if isinstance(attachment, Payload):
-            yield from _chunks(attachment)
-        message, regions, size = envelope(), [], 0
-        items = getattr(message, field)
-    if items:
-        yield message.SerializeToString(), regions
+            placement = field_header(_PLACEMENTS[type(attachment)], attachment.size, False)
+            if isinstance(attachment, Region):
+                regions.append(attachment)
+        length = _ID.size + len(body) + len(placement) + len(data)
+        parts += field_header(_ITEMS, length), _ID.pack(_ID_TAG, item_id), body, placement, data
+        size += length
+        if size >= CHUNK_BYTES or len(regions) >= MAX_REGIONS_PER_MESSAGE or isinstance(attachment, Payload):
+            yield b"".join(parts), regions
+            parts, regions, size = [], [], 0
+            if isinstance(attachment, Payload):
+                yield from _chunks(attachment)
+    if parts:
+        yield b"".join(parts), regions
 
 
 def _chunks(payload: Payload) -> Iterator[Message]:
-    # Written by hand, a chunk is still valid protobuf, and saves two copies of every byte on each side.
     parts: list[memoryview] = []
     room = CHUNK_BYTES
     for piece in payload.pieces():
         while len(piece) >= room:
-            yield b"".join([_chunk_header(CHUNK_BYTES), *parts, piece[:room]]), ()
+            yield b"".join([field_header(_CHUNK, CHUNK_BYTES), *parts, piece[:room]]), ()
             piece, parts, room = piece[room:], [], CHUNK_BYTES
         parts.append(piece)
         room -= len(piece)
     if room < CHUNK_BYTES:
-        yield b"".join([_chunk_header(CHUNK_BYTES - room), *parts]), ()
-
-
-def _chunk_header(size: int) -> bytes:
-    header = bytearray(_CHUNK_TAG)
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*header, size])
+        yield b"".join([field_header(_CHUNK, CHUNK_BYTES - room), *parts]), ()
 
 
 def _chunk_content(message: bytes) -> memoryview:
     for header_size in range(2, min(7, len(message) + 1)):
-        header = _chunk_header(len(message) - header_size)
+        header = field_header(_CHUNK, len(message) - header_size)
         if len(header) == header_size and message.startswith(header):
             return memoryview(message)[header_size:]
     raise ProtocolError("an attachment is unfinished, so the next message must be a chunk and nothing else")
@@ -137,9 +140,12 @@ class Decoder:
         for item in items:
             if self._unfinished is not None:
                 raise ProtocolError("an item with a chunked attachment must be the last in its message")
+            if inline := item.attachment:
+                parcels.append((item, inline))
+                continue
             kind = item.WhichOneof("attached")
-            if kind == "attachment" or kind is None:
-                parcels.append((item, item.attachment))
+            if kind in (None, "attachment"):
+                parcels.append((item, b""))
             elif kind == "lent_region":
                 parcels.append((item, Lent(item.lent_region)))
             elif kind == "region":

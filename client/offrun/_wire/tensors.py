@@ -145,11 +145,20 @@ NOTHING = Payload(())
 def allocate(size: int) -> Array:
     """Aligned, uninitialized bytes."""
     block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % ALIGNMENT
+    start = _misalignment(block.data)
     return block[start : start + size]
 
 
 def aligned_copy(data: bytes | Array) -> Array:
+    if isinstance(data, bytes):  # For a small result, a bytearray is twice as quick as NumPy.
+        block = bytearray(len(data) + ALIGNMENT)
+        start = _misalignment(block)
+        block[start : start + len(data)] = data
+        return np.frombuffer(block, np.uint8, len(data), start)
     memory = allocate(len(data))
-    memory.data[:] = data  # type: ignore[assignment]
+    memory[:] = data
     return memory
+
+
+def _misalignment(block: bytearray | memoryview) -> int:
+    return -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT

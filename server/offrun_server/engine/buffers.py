@@ -135,14 +135,14 @@ async def fetch_blocks(blocks: Sequence[Block], lent: Attachment = b"") -> tuple
     """All must be in one worker."""
     task = tasks_pb2.Task(fetch=pb.FetchRequest(buffers=[block.number for block in blocks]))
     result, attachment = await blocks[0].worker.ask(task, lent, sum(block.nbytes for block in blocks) <= INLINE_BYTES)
-    return result.values, attachment
+    return pb.Response.FromString(result.response).execute, attachment
 
 
 async def derive_block(worker: Worker, request: pb.DeriveRequest, attachment: Attachment = b"") -> Block:
     block = Block(worker, request.device)
     request.result = block.number
     result, _ = await worker.ask(tasks_pb2.Task(derive=request), attachment)
-    return block.set_type(result.values.outputs[0].tensor)
+    return block.set_type(result.made[0])
 
 
 async def copy_block(block: Block, worker: Worker, device: str) -> Block:

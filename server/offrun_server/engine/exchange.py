@@ -11,43 +11,45 @@ from offrun.v1 import execution_pb2 as pb
 if TYPE_CHECKING:
     from .leases import Lease
 
-# Gets a response, its attachment, and the attachment that came with the request.
-Sink: TypeAlias = Callable[[pb.Response, Attachment, Attachment], None]
+# Gets the request's id, the serialized response, its attachment, and the attachment that came with the request.
+Sink: TypeAlias = Callable[[int, bytes, Attachment, Attachment], None]
 
 
 class Exchange:
     """Work on an abandoned exchange is skipped if it has not started. Whatever has started runs to its end."""
 
-    __slots__ = ("_answer", "_lent", "_timer", "abandoned", "attachment", "lease", "request", "sink")
+    __slots__ = ("_answer", "_lent", "_timer", "abandoned", "attachment", "id", "lease", "request", "sink")
 
     def __init__(self, lease: "Lease", request: pb.Request, attachment: Attachment, sink: Sink) -> None:
         self.lease, self.request, self.attachment = lease, request, attachment
         self.sink: Sink | None = sink
         self.abandoned = False
         self._lent = attachment
-        self._answer: tuple[pb.Response, Attachment] | None = None
+        self._answer: tuple[bytes, Attachment] | None = None
         self._timer = None
         if request.timeout > 0:
             self._timer = asyncio.get_running_loop().call_later(min(request.timeout, 1e8), self._time_out)
-        lease.exchanges[request.id] = self
+        self.id = request.id
+        lease.exchanges[self.id] = self
 
     @property
     def answered(self) -> bool:
         return self._answer is not None
 
-    def answer(self, response: pb.Response, attachment: Attachment = b"") -> None:
+    def answer(self, response: pb.Response | bytes, attachment: Attachment = b"") -> None:
         if self._answer is not None or self.abandoned:
             return
-        response.id = self.request.id
+        if not isinstance(response, bytes):
+            response = response.SerializeToString()
         if self._timer is not None:
             self._timer.cancel()
         if self.request.once:
             self._answer = response, attachment
         else:
             self._answer = response, b""
-            del self.lease.exchanges[response.id]
+            del self.lease.exchanges[self.id]
         if self.sink is not None:
-            self.sink(response, attachment, self._lent)
+            self.sink(self.id, response, attachment, self._lent)
         self._lent = b""
 
     def fail(self, error: Error) -> None:
@@ -59,13 +61,13 @@ class Exchange:
         if self._answer is None:
             self._lent = lent
         else:
-            sink(*self._answer, lent)
+            sink(self.id, *self._answer, lent)
 
     def abandon(self) -> None:
         self.abandoned = True
         if self._timer is not None:
             self._timer.cancel()
-        self.lease.exchanges.pop(self.request.id, None)
+        self.lease.exchanges.pop(self.id, None)
 
     def check_wanted(self) -> None:
         if self.abandoned:

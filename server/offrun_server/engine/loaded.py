@@ -10,7 +10,7 @@ class Plan(NamedTuple):
     """A call that has been checked once. The same descriptions again need only enough bytes."""
 
     instance: Instance
-    run: bytes
+    task: bytes
     needs_bytes: int
     weights: list[Block]  # Kept alive for the runs that name them.
 

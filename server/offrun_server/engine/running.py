@@ -63,7 +63,7 @@ class Running:
         if plan is not None and plan.instance.worker.alive and plan.needs_bytes <= len(exchange.attachment):
             # The hot path: no coroutine, and no description is read again.
             instance, on_done = plan.instance, functools.partial(_answer_call, exchange, plan)
-            instance.worker.send(tasks_pb2.Task(run=plan.run), exchange.attachment, on_done, instance.quick, exchange)
+            instance.worker.send(plan.task, exchange.attachment, on_done, instance.quick, exchange)
             return None
         _require_one_device(loaded)
         if not (request.inputs or request.outputs or request.call):
@@ -162,20 +162,18 @@ class Running:
                 requester = None if run.donated else exchange
                 result, attachment = await worker.ask(task, exchange.attachment, instance.quick, requester)
                 instance.fastest = min(instance.fastest, result.seconds)
-                for buffer, block, value in zip(run.results, made, result.values.outputs, strict=False):
-                    buffer.fill(block.set_type(value.tensor))
+                for buffer, block, tensor in zip(run.results, made, result.made, strict=True):
+                    buffer.fill(block.set_type(tensor))
 
             if remember is not None:
                 plans, key = remember
                 if len(plans) >= MAX_SHAPES:
                     del plans[next(iter(plans))]
                 ends = [source.layout.end for source in run.rows[0] if isinstance(source, _Sent)]
-                plans[key] = Plan(instance, task.run, max(ends, default=0), blocks)
-            handles = exchange.request.execute.execution.results
-            for value, number in zip(result.values.outputs, handles, strict=False):
-                value.buffer = number
-            stored = bool(run.results) and not handles
-            exchange.answer(pb.Response(execute=pb.ExecuteResponse() if stored else result.values), attachment)
+                plans[key] = Plan(instance, task.SerializeToString(), max(ends, default=0), blocks)
+            named = zip(exchange.request.execute.execution.results, result.made, strict=False)
+            buffers = pb.ExecuteResponse(outputs=[{"buffer": number, "tensor": tensor} for number, tensor in named])
+            exchange.answer(result.response or pb.Response(execute=buffers), attachment)
 
         return rest()
 
@@ -235,7 +233,7 @@ def _answer_call(exchange: Exchange, plan: Plan, result: tasks_pb2.Result, attac
         return
     if result.seconds < plan.instance.fastest:
         plan.instance.fastest = result.seconds
-    exchange.answer(pb.Response(execute=result.values), attachment)
+    exchange.answer(result.response, attachment)
 
 
 def _selected(loaded: Loaded, request: pb.ExecuteRequest) -> Sequence[int]:

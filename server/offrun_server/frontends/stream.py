@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from google.protobuf.message import DecodeError
 
 from offrun import Error, _platform
-from offrun._wire.messages import CHUNK_BYTES, Attachment, Decoder, Lent, Message, ProtocolError, encode
+from offrun._wire.messages import CHUNK_BYTES, Attachment, Decoder, Lent, Message, Parcel, ProtocolError, encode
 from offrun._wire.regions import Region, Segment
 from offrun._wire.tensors import Payload
 from offrun.v1 import execution_pb2 as pb
@@ -35,7 +35,7 @@ class Stream:
         self._engine, self._lease, self._hello = engine, lease, hello
         self._shares_memory = segments is not None
         self._on_output, self._hang_up = on_output, hang_up
-        self._outbox: list[tuple[pb.Response, Attachment | Payload | Lent]] = []
+        self._outbox: list[Parcel] = []
         self._decoder: Decoder | None = Decoder(
             pb.ClientMessage.FromString, "requests", deque() if segments is None else segments, self._reserve
         )
@@ -75,7 +75,7 @@ class Stream:
         parcels, self._outbox = self._outbox, []
         if len(parcels) == 1:
             self._engine.pacer.expect()
-        return encode(pb.ServerMessage, "responses", parcels)
+        return encode(parcels)
 
     def close(self) -> None:
         """Requests that the client will send again go on. The rest are cancelled."""
@@ -98,11 +98,12 @@ class Stream:
         try:
             self._engine.context.check_size(request.chunked, "the request")
         except Error as error:
-            self._answer(pb.Response(id=request.id, error=pb.Error(reason=error.reason, message=str(error))), b"", b"")
+            refusal = pb.Response(error=pb.Error(reason=error.reason, message=str(error)))
+            self._answer(request.id, refusal.SerializeToString(), b"", b"")
             return None
         return self._engine.context.region(request.chunked, request.expected_bytes)
 
-    def _answer(self, response: pb.Response, attachment: Attachment, lent: Attachment) -> None:
+    def _answer(self, request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
         parcel: Attachment | Payload | Lent = attachment
         if isinstance(attachment, Region):
             if self._shares_memory and attachment.pool is None:
@@ -111,7 +112,7 @@ class Stream:
                 parcel = attachment.memory.tobytes()
             else:
                 parcel = Payload.of_bytes(attachment.memory)
-        self._outbox.append((response, parcel))
+        self._outbox.append((request_id, response, parcel))
         if len(self._outbox) == 1:
             self._on_output()
 

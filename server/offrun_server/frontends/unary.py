@@ -45,9 +45,9 @@ async def _exchange(
 ) -> tuple[pb.Response, Attachment]:
     done: asyncio.Future[tuple[pb.Response, Attachment]] = asyncio.get_running_loop().create_future()
 
-    def sink(response: pb.Response, attachment: Attachment, lent: Attachment) -> None:
+    def sink(request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
         if not done.done():
-            done.set_result((response, attachment))
+            done.set_result((pb.Response.FromString(response), attachment))
 
     exchange = engine.accept(lease, request, attachment, sink)
     try:

@@ -57,10 +57,10 @@ class Threads:
             outcome = self._performer.perform(task, attachment)
             if isinstance(outcome, Later):
                 running.append(outcome)
-                outcome = tasks_pb2.Result(id=task.id, detached=True), b""
+                outcome = task.id, tasks_pb2.Result(detached=True).SerializeToString(), b""
             parcels.append(outcome)
         with sending:
-            pipe.send(encode(tasks_pb2.Results, "responses", parcels))
+            pipe.send(encode(parcels))
         for later in running:
             # The callback runs on the runtime's own thread, which must not wait for a copy or a socket.
             later.event.add_done_callback(lambda _, item=(pipe, sending, later): self._fired.put(item))  # type: ignore[misc]
@@ -71,7 +71,7 @@ class Threads:
             pipe, sending, later = self._fired.get()
             parcel = later.finish()
             with sending:
-                pipe.send(encode(tasks_pb2.Results, "responses", [parcel]))
+                pipe.send(encode([parcel]))
             del later, parcel
 
 

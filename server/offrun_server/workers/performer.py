@@ -4,7 +4,7 @@ import numpy as np
 
 from offrun import _array_ops
 from offrun._dtypes import Array
-from offrun._wire.messages import Attachment, memory_of
+from offrun._wire.messages import Attachment, Parcel, memory_of
 from offrun._wire.regions import Region
 from offrun._wire.tensors import Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
@@ -14,7 +14,7 @@ from . import tasks_pb2
 from .builder import Builder
 from .heap import Heap
 from .runner import Later, Runner
-from .store import Parcel, Store
+from .store import Store
 
 
 class Performer:
@@ -36,12 +36,10 @@ class Performer:
                 attachment.segment = attachment.pool.recognize(attachment.segment)
             if run := task.run:
                 return self._runner.run(task.id, run, attachment)
-            kind, result = task.WhichOneof("work"), tasks_pb2.Result(id=task.id)
+            kind, result = task.WhichOneof("work"), tasks_pb2.Result()
             payload = getattr(self, f"_{kind}")(getattr(task, kind), memory_of(attachment), result) if kind else None
-            # A build's source is needed again, so its result must not go over it.
-            return result, b"" if payload is None else self._store.attach(
-                payload, b"" if kind == "build" else attachment
-            )
+            lent = b"" if kind == "build" else attachment  # A build's source is needed again.
+            return task.id, result.SerializeToString(), b"" if payload is None else self._store.attach(payload, lent)
         except Exception as error:
             return self._store.failure(task.id, error)
 

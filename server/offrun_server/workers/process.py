@@ -18,7 +18,7 @@ from typing import Protocol
 
 from offrun import WorkerCrashed, _platform
 from offrun._errors import error_for
-from offrun._wire.messages import Attachment, Decoder, Lent, encode
+from offrun._wire.messages import Attachment, Decoder, Lent, Parcel, encode
 from offrun._wire.pipes import LoopPipe, Reader
 from offrun._wire.polling import POLL_SECONDS
 from offrun._wire.regions import Region
@@ -41,7 +41,7 @@ class Requester(Protocol):
 
 @dataclasses.dataclass(slots=True, eq=False)
 class _Job:
-    task: tasks_pb2.Task
+    task: bytes
     attachment: Attachment  # Held until the worker has answered, so that nobody else gets the region.
     on_done: Callable[[tasks_pb2.Result, Attachment], None]
     requester: Requester | None
@@ -51,7 +51,7 @@ class _Job:
 class _Thread:
     def __init__(self, pipe: LoopPipe) -> None:
         self.pipe = pipe
-        self.outbox: list[tuple[tasks_pb2.Task, Attachment]] = []
+        self.outbox: list[Parcel] = []
 
 
 def _environment() -> dict[str, str]:
@@ -104,14 +104,13 @@ class Worker:
 
     def send(
         self,
-        task: tasks_pb2.Task,
+        task: bytes,
         attachment: Attachment,
         on_done: Callable[[tasks_pb2.Result, Attachment], None],
         quick: bool = False,
         requester: Requester | None = None,
     ) -> None:
-        """`on_done` is always called, once. A task whose requester gives up while it queues is not run."""
-        task.id = next(self.numbers)
+        """`task` is serialized. `on_done` is always called, once. A task whose requester gives up while it queues is not run."""
         job = _Job(task, attachment, on_done, requester)
         if not self.alive:
             on_done(self._crashed(), b"")
@@ -130,7 +129,7 @@ class Worker:
         requester: Requester | None = None,
     ) -> tuple[tasks_pb2.Result, Attachment]:
         done: asyncio.Future[tuple[tasks_pb2.Result, Attachment]] = self._loop.create_future()
-        self.send(task, attachment, functools.partial(_resolve, done), quick, requester)
+        self.send(task.SerializeToString(), attachment, functools.partial(_resolve, done), quick, requester)
         result, attachment = await done
         if result.HasField("error"):
             raise error_for(result.error.reason, result.error.message)
@@ -151,7 +150,7 @@ class Worker:
     def _send_frees(self) -> None:
         self._free_due = False
         if self._to_free:
-            self.send(tasks_pb2.Task(), b"", lambda *_: None, quick=True)
+            self.send(b"", b"", lambda *_: None, quick=True)
 
     def _add_thread(self) -> _Thread:
         ours, theirs = socket.socketpair()
@@ -165,18 +164,21 @@ class Worker:
         return thread
 
     def _start(self, job: _Job, thread: _Thread) -> None:
-        while self._to_free:
-            job.task.free.append(self._to_free.popleft())
-        self._jobs[job.task.id] = job
+        if self._to_free:
+            job.task += tasks_pb2.Task(
+                free=[self._to_free.popleft() for _ in range(len(self._to_free))]
+            ).SerializeToString()
+        number = next(self.numbers)
+        self._jobs[number] = job
         if thread is not self._express:
             job.thread = thread
-        thread.outbox.append((job.task, job.attachment))
+        thread.outbox.append((number, job.task, job.attachment))
         if len(thread.outbox) == 1:
             self._pacer.write_soon(functools.partial(self._flush, thread))
 
     def _flush(self, thread: _Thread) -> None:
         parcels, thread.outbox = thread.outbox, []
-        thread.pipe.send(encode(tasks_pb2.Tasks, "requests", parcels))
+        thread.pipe.send(encode(parcels))
         if len(self._jobs) == 1:
             (self._pacer.rest if self._ran_long else self._pacer.expect)()
 

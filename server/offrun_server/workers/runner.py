@@ -7,12 +7,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from offrun._dtypes import Array
-from offrun._wire.messages import Attachment, memory_of
+from offrun._wire.messages import Attachment, Parcel, memory_of
 from offrun._wire.tensors import Layout, read_layout
 
 from ..runtimes import RunOptions
 from . import tasks_pb2
-from .store import Parcel, Store
+from .store import Store
 
 
 class Later(NamedTuple):
@@ -109,7 +109,7 @@ class Runner:
     def _deliver(
         self, task_id: int, plan: _Plan, outputs: Sequence[Sequence[Any]], lent: Attachment, started: float
     ) -> Parcel:
-        store, result = self._store, tasks_pb2.Result(id=task_id)
+        store, result = self._store, tasks_pb2.Result()
         if plan.keep:
             for number, buffer in zip(plan.keep, [buffer for row in outputs for buffer in row], strict=True):
                 store.keep(number, buffer, result)
@@ -119,4 +119,4 @@ class Runner:
             else store.attach(store.read([outputs[0][i] for i in plan.returned], plan.names, result), lent)
         )
         result.seconds = time.perf_counter() - started
-        return result, attachment
+        return task_id, result.SerializeToString(), attachment

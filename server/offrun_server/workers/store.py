@@ -3,13 +3,13 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from offrun import Error, ResourceExhausted
 from offrun._dtypes import DType, Shape
-from offrun._wire.messages import Attachment, Lent
+from offrun._wire.messages import Attachment, Lent, Parcel
 from offrun._wire.regions import INLINE_BYTES, Region, RegionPool, Segment
 from offrun._wire.tensors import Packing, Payload, describe, packing_for
 from offrun.v1 import execution_pb2 as pb
@@ -18,21 +18,19 @@ from offrun.v1 import tensor_pb2
 from ..runtimes import Runtime
 from . import tasks_pb2
 
-Parcel: TypeAlias = tuple[tasks_pb2.Result, Attachment | Lent]
-
 _describe = functools.lru_cache(512)(describe)
 
 
 @functools.lru_cache(512)
-def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]) -> tuple[pb.ExecuteResponse, Packing]:
+def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]) -> tuple[bytes, Packing]:
     packing = packing_for(types)
     values = [tensor_pb2.Value(name=name, tensor=tensor) for name, tensor in zip(names, packing.tensors, strict=True)]
-    return pb.ExecuteResponse(outputs=values), packing
+    return pb.Response(execute=pb.ExecuteResponse(outputs=values)).SerializeToString(), packing
 
 
 def failure(task_id: int, error: Error) -> Parcel:
     message = str(error).encode(errors="replace").decode()
-    return tasks_pb2.Result(id=task_id, error=pb.Error(reason=error.reason, message=message)), b""
+    return task_id, tasks_pb2.Result(error=pb.Error(reason=error.reason, message=message)).SerializeToString(), b""
 
 
 class Store:
@@ -54,12 +52,11 @@ class Store:
 
     def keep(self, number: int, buffer: Any, result: tasks_pb2.Result) -> None:
         self.objects[number] = buffer
-        result.values.outputs.add(tensor=_describe(buffer.dtype, tuple(buffer.shape)))
+        result.made.append(_describe(buffer.dtype, tuple(buffer.shape)))
 
     def read(self, buffers: Sequence[Any], names: tuple[str, ...], result: tasks_pb2.Result) -> Payload:
         arrays = list(map(self.runtime.get, buffers))
-        values, packing = _describe_all(names, tuple([(array.dtype, array.shape) for array in arrays]))
-        result.values.CopyFrom(values)
+        result.response, packing = _describe_all(names, tuple([(array.dtype, array.shape) for array in arrays]))
         return Payload(arrays, packing)
 
     def attach(self, payload: Payload, lent: Attachment) -> Attachment | Lent:

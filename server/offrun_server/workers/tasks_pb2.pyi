@@ -51,7 +51,7 @@ class Task(_message.Message):
     def __init__(self, id: _Optional[int] = ..., free: _Optional[_Iterable[int]] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., run: _Optional[bytes] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., describe: _Optional[_Union[_execution_pb2.Empty, _Mapping]] = ..., put: _Optional[_Union[_execution_pb2.PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[_execution_pb2.FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[_execution_pb2.DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveData, _Mapping]] = ..., create_context: _Optional[_Union[_execution_pb2.CreateContextRequest, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("id", "error", "detached", "seconds", "attachment", "region", "lent_region", "values", "built", "runtime", "cache_hit")
+    __slots__ = ("id", "error", "detached", "seconds", "attachment", "region", "lent_region", "made", "response", "built", "runtime", "cache_hit")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     DETACHED_FIELD_NUMBER: _ClassVar[int]
@@ -59,7 +59,8 @@ class Result(_message.Message):
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     LENT_REGION_FIELD_NUMBER: _ClassVar[int]
-    VALUES_FIELD_NUMBER: _ClassVar[int]
+    MADE_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
     BUILT_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     CACHE_HIT_FIELD_NUMBER: _ClassVar[int]
@@ -70,11 +71,12 @@ class Result(_message.Message):
     attachment: bytes
     region: int
     lent_region: int
-    values: _execution_pb2.ExecuteResponse
+    made: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    response: bytes
     built: Built
     runtime: _execution_pb2.RuntimeInfo
     cache_hit: bool
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_execution_pb2.Error, _Mapping]] = ..., detached: _Optional[bool] = ..., seconds: _Optional[float] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., values: _Optional[_Union[_execution_pb2.ExecuteResponse, _Mapping]] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., runtime: _Optional[_Union[_execution_pb2.RuntimeInfo, _Mapping]] = ..., cache_hit: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_execution_pb2.Error, _Mapping]] = ..., detached: _Optional[bool] = ..., seconds: _Optional[float] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., made: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., response: _Optional[bytes] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., runtime: _Optional[_Union[_execution_pb2.RuntimeInfo, _Mapping]] = ..., cache_hit: _Optional[bool] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("source", "format", "digest", "platform", "shapes")
