@@ -45,8 +45,9 @@ class BlockingLane(Lane[BlockingLink]):
     def _leave(self, call: Call) -> None:
         if self._reader.get(None) is call:
             del self._reader[None]
-        if self._followers:
+        if call in self._followers:
             self._stop_following(call)
+        if self._followers:
             self._wake_next_reader()
 
     def _read(self, call: Call, timeout: float | None) -> None:
@@ -101,7 +102,7 @@ class BlockingLane(Lane[BlockingLink]):
                 self._followers[call].put(None)
 
     def _wake_next_reader(self) -> None:
-        if not self._reader:
+        if not self._reader and not self._waking:  # A waking thread will read, or come here itself.
             for follower in list(self._followers):
                 if follower.response is None:
                     self._wake(follower)

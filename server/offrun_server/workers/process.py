@@ -110,7 +110,7 @@ class Worker:
         quick: bool = False,
         requester: Requester | None = None,
     ) -> None:
-        """`task` is serialized. `on_done` is always called, once. A task whose requester gives up while it queues is not run."""
+        """`on_done` is always called, once. A task whose requester gives up while it queues is not run."""
         job = _Job(task, attachment, on_done, requester)
         if not self.alive:
             on_done(self._crashed(), b"")
