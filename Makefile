@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow lint bench examples protos clean
+.PHONY: demo test test-slow lint bench bench-runtimes examples protos clean
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,11 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.pjrt
 	$(BIN)/python -m benchmarks.decode
+
+# Needs a C compiler, and downloads PyTorch to export ResNet-18.
+bench-runtimes: .venv/.bench .venv/.slow
+	$(BIN)/python -m benchmarks.onnx_overhead
+	$(BIN)/python -m benchmarks.tvm_executor
 
 examples: .venv/.examples
 	$(BIN)/python examples/embed_sentences.py

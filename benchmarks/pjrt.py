@@ -52,7 +52,7 @@ def chains(address: str) -> dict[str, float]:
             f"{STEPS} steps by `jit`": chain(lambda state: jitted(state, X)),
             f"{STEPS} steps, each waited for": chain(lambda state: loaded.execution([state, X]).run_sync()[0][0]),
         }
-        return medians(contestants, rounds=7, each=1)
+        return medians(contestants, rounds=21, each=1)
 
 
 def drivers(address: str, same_host: bool) -> dict[str, float]:

@@ -101,6 +101,7 @@ class Session:
                 # This lane could overtake them, so first see that the server has them.
                 await self.ask(_NO_OP, timeout=timeout, repeatable=True)
             await self.driver.exchange_bulk(call)
+            self._sweeper.wake()  # The server may be keeping a large answer until it hears that this has it.
         if call.failed:
             call.result()
         return call

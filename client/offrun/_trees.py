@@ -1,6 +1,7 @@
 """Nested dicts, lists and tuples, for a client that may have no JAX."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -27,11 +28,17 @@ def _map(node: Any, function: Callable[[Any], Any]) -> Any:
         for key, child in node.items():
             mapped[key] = _map(child, function)
         return mapped
-    if isinstance(node, list | tuple) and not (isinstance(node, list) and _is_numbers(node)):
+    if isinstance(node, list) and _is_numbers(node):
+        return function(node)
+    if isinstance(node, list | tuple):
         children = [_map(child, function) for child in node]
         if hasattr(node, "_fields"):
             return type(node)(*children)
         return children if isinstance(node, list) else tuple(children)
+    jax = sys.modules.get("jax")
+    if jax is not None and not jax.tree_util.all_leaves([node]):  # A class that is registered as a pytree.
+        children, structure = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
+        return structure.unflatten([_map(child, function) for child in children])
     return function(node)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,18 @@ async def test_pytrees_keywords_and_buffers_go_in_and_pytrees_come_out(client):
     resident = await got(client.jit(model, fetch=False)(await got(client.put(params)), unused=1, shift=2, x=X))
     assert isinstance(resident["y"], offrun.Buffer)
     assert_trees_match(await got(client.fetch(resident)), expected)
+
+
+def test_a_registered_class_is_put_passed_and_fetched_as_a_pytree(blocking):
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class State:
+        layers: dict
+        step: object
+
+    advance = blocking.jit(lambda state: State({"w": -state.layers["w"]}, state.step + 1), fetch=False)
+    state = blocking.fetch(advance(blocking.put(State({"w": X}, 0))))
+    assert (state.layers["w"].tolist(), int(state.step)) == ((-X).tolist(), 1)
 
 
 def test_it_traces_once_for_each_signature(blocking):
