@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import BY_CODE_AND_BITS, EXTENDED, Array, DType
+from ._dtypes import Array, DType, code_of, dtype_for, is_narrow_float
 
 CPU = (1, 0)
 _UNSIGNED = 1
@@ -73,7 +73,7 @@ def export(
     if unsafe:
         array, copy = array.copy(), None
 
-    code = EXTENDED.get(array.dtype)
+    code = code_of(array.dtype) if is_narrow_float(array.dtype) else None
     carrier = array if code is None else array.view(f"u{array.itemsize}")
     capsule = carrier.__dlpack__(max_version=max_version, copy=copy)
     if code is not None:
@@ -94,8 +94,8 @@ class _Relabeller:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
         head = _head(capsule)
-        dtype = BY_CODE_AND_BITS.get((head.code, head.bits))
-        if dtype in EXTENDED:
+        dtype = dtype_for(head.code, head.bits)
+        if dtype is not None and is_narrow_float(dtype):
             self.hidden, head.code = dtype, _UNSIGNED
         return capsule
 

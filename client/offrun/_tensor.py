@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 
 from . import _array_ops, _dlpack
-from ._dtypes import CODES, Array, DType, Shape, checked_dtype, format_type
+from ._dtypes import NUMPY_CODES, Array, DType, Shape, checked_dtype, format_type
 from ._errors import InvalidArgument
 
 
@@ -18,7 +18,7 @@ class Tensor:
 
     def __init__(self, value: Any) -> None:
         """Wrap an array or a DLPack producer without a copy, or convert a Python number or list."""
-        self._array = value if type(value) is np.ndarray and value.dtype in CODES else as_array(value)
+        self._array = value if type(value) is np.ndarray and value.dtype in NUMPY_CODES else as_array(value)
 
     @classmethod
     def from_dlpack(cls, producer: Any) -> "Tensor":
@@ -144,10 +144,10 @@ def as_array(value: Any, declared: DType | None = None, what: str = "the value")
         array = _from_python(value, declared, what)
     else:
         array = _from_other_library(value, what)
-    if array.dtype in CODES:
+    if array.dtype in NUMPY_CODES:
         return array
     try:
-        return array.astype(checked_dtype(array.dtype))
+        return array.astype(checked_dtype(array.dtype), copy=False)
     except InvalidArgument as error:
         raise InvalidArgument(f"{what}: {error}") from None
 

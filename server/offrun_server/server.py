@@ -41,7 +41,13 @@ def serve(settings: Settings) -> None:
     with contextlib.suppress(ValueError, OSError):  # Each connection and each region takes descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard < 0 else min(hard, 65536), hard))
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     uvloop.run(_serve(settings))
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpcio logs a traceback when a client hangs up just as its call is being finished."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 async def _serve(settings: Settings) -> None:

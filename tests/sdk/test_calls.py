@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import offrun
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from tests.support import programs
 from tests.support.servers import got, load, run
 
@@ -161,8 +161,12 @@ async def test_kept_results_are_never_overwritten(client):
 async def test_every_dtype_round_trips_bit_for_bit(client):
     rng = np.random.default_rng(0)
     # Every pattern of the narrow types, NaN payloads and negative zeros among them.
-    arrays = [np.concatenate([np.arange(256, dtype=np.uint8), rng.integers(0, 256, 768, np.uint8)]) for _ in CODES]
-    arrays = [(bits % 2 if dtype.kind == "b" else bits).view(dtype) for bits, dtype in zip(arrays, CODES, strict=True)]
+    arrays = [
+        np.concatenate([np.arange(256, dtype=np.uint8), rng.integers(0, 256, 768, np.uint8)]) for _ in all_codes()
+    ]
+    arrays = [
+        (bits % 2 if dtype.kind == "b" else bits).view(dtype) for bits, dtype in zip(arrays, all_codes(), strict=True)
+    ]
     loaded = await load(client, programs.identity(*(programs.tensor_type(a.shape, a.dtype) for a in arrays)))
     for results in (await got(loaded(*arrays)), await got(client.fetch(await got(client.put(arrays))))):
         for array, result in zip(arrays, results, strict=True):

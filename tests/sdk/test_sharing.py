@@ -153,9 +153,16 @@ def test_local_needs_no_main_guard_opens_no_port_and_ends_with_its_client(server
     assert run_script(script, server) == "[-1.0, -1.0, -1.0, -1.0]\n[]\n[]\n"
 
 
+def test_a_narrow_float_works_in_a_client_that_has_not_imported_it(server):
+    script = """
+        print(repr(offrun.connect(ADDRESS).full(2, 1.5, "bfloat16").fetch()))
+    """
+    assert run_script(script, server) == "Tensor(bfloat16[2], [1.5, 1.5])\n"
+
+
 def test_the_client_imports_nothing_heavy(server):
     script = """
         offrun.connect(ADDRESS).compile(NEGATE).load()(X)
-        print([name for name in ("jax", "jaxlib", "offrun_server", "typer", "anyio", "torch") if name in sys.modules])
+        print(sorted({"jax", "jaxlib", "offrun_server", "typer", "anyio", "ml_dtypes"} & sys.modules.keys()))
     """
     assert run_script(script, server) == "[]\n"

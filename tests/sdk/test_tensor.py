@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from offrun import InvalidArgument, Tensor
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from offrun._tensor import as_array
 from offrun._wire.tensors import allocate
 from tests.support import programs
@@ -19,7 +19,7 @@ def address(array):
     return np.asarray(array).__array_interface__["data"][0]
 
 
-@pytest.mark.parametrize("dtype", CODES, ids=str)
+@pytest.mark.parametrize("dtype", all_codes(), ids=str)
 def test_dlpack_exchange_with_jax_copies_nothing(dtype):
     memory = allocate(256)
     memory[:] = np.arange(256) % (2 if dtype.kind == "b" else 256)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._dtypes import CODES
+from .._dtypes import all_codes
 from .._errors import Unsupported
 from .._signature import TensorSpec, spec_to_proto
 from ..v1 import execution_pb2 as pb
@@ -50,7 +50,7 @@ def _specs(role: str, names: Sequence[str], avals: Sequence[Any]) -> list[tensor
     for index, (name, aval) in enumerate(zip(names, avals, strict=True)):
         if jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key):
             aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
-        if aval.dtype not in CODES:
+        if aval.dtype not in all_codes():
             raise Unsupported(f"{role} {index} has dtype {aval.dtype}, which offrun cannot carry")
         shape = tuple(size if isinstance(size, int) else str(size) for size in aval.shape)
         specs.append(spec_to_proto(TensorSpec(name, aval.dtype, shape)))

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import BY_CODE_AND_BITS, Array, Shape, format_type
+from .._dtypes import Array, Shape, dtype_for, format_type
 
 _PARAMS_MAGIC, _TENSOR_MAGIC = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
 _MAX_RANK = 64  # NumPy's limit.
-# In older TVM a bool is an unsigned integer of one bit, kept in a byte.
-_DTYPES = BY_CODE_AND_BITS | {(1, 1): np.dtype(bool)}
 
 
 class Reader:
@@ -77,7 +75,8 @@ class Reader:
         """A view of the data, which may be unaligned."""
         what = f"weight {name!r}"
         (code, bits, lanes), shape, data = self.raw_tensor(what)
-        dtype = _DTYPES.get((code, bits))
+        # In older TVM a bool is an unsigned integer of one bit, kept in a byte.
+        dtype = np.dtype(bool) if (code, bits) == (1, 1) else dtype_for(code, bits)
         if dtype is None or lanes != 1:
             raise ValueError(f"{what} has dtype code {code}, {bits} bits and {lanes} lanes, which offrun cannot carry")
         if math.prod(shape) * dtype.itemsize != len(data):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._dtypes import EXTENDED, Array
+from .._dtypes import Array, checked_dtype, is_narrow_float
 from .._errors import InvalidArgument
 from .._files import read_file, replacing
 from .._trees import flatten_names
@@ -57,7 +57,9 @@ def read_tensors(path: Path) -> Array | dict[str | int, Array]:
         if path.suffix.lower() == ".safetensors":
             # Its NumPy loader lacks the 8-bit floats.
             return {
-                name: np.frombuffer(entry["data"], _SAFETENSORS_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+                name: np.frombuffer(entry["data"], checked_dtype(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(
+                    entry["shape"]
+                )
                 for name, entry in sorted(safetensors.deserialize(read_file(path)), key=lambda item: item[0])
             }
         with path.open("rb") as file:
@@ -93,7 +95,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
         fits = (
             array.dtype.name in _SAFETENSORS_DTYPES.values()
             if suffix == ".safetensors"
-            else array.dtype not in EXTENDED
+            else not is_narrow_float(array.dtype)
         )
         if not fits:
             other = ".npz" if suffix == ".safetensors" else ".safetensors"

@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from offrun import CompileError, PermissionDenied, TensorSpec, Unsupported
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from offrun._programs.jax_export import dotted_name, source_of_export
 from offrun._programs.source import Source
 from offrun._signature import ANY_SIZE, spec_from_proto
@@ -157,7 +157,7 @@ def _check_operations(module: Any, allow_any_custom_call: bool) -> bool:
 
 
 def spec_of(name: str, tensor_type: Any, what: str, donated: bool = False) -> TensorSpec:
-    dtypes = {mlir.dtype_to_ir_type(dtype): dtype for dtype in CODES}
+    dtypes = {mlir.dtype_to_ir_type(dtype): dtype for dtype in all_codes()}
     ranked = isinstance(tensor_type, ir.RankedTensorType)
     if not ranked or tensor_type.element_type not in dtypes or tensor_type.encoding is not None:
         raise Unsupported(

@@ -10,7 +10,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import offrun
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 
 PARTS = 4
 
@@ -28,7 +28,7 @@ def arrays(values):
 def is_plain(case):
     types = [each.type for each in (*case.model.graph.input, *case.model.graph.output)]
     return all(
-        each.HasField("tensor_type") and onnx.helper.tensor_dtype_to_np_dtype(each.tensor_type.elem_type) in CODES
+        each.HasField("tensor_type") and onnx.helper.tensor_dtype_to_np_dtype(each.tensor_type.elem_type) in all_codes()
         for each in types
     )
 

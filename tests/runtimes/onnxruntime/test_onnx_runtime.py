@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import offrun
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from offrun_server.programs import formats
 from offrun_server.runtimes.onnxruntime import ONNX
 from tests.runtimes.onnxruntime.onnx_models import model, node, program, unary, value
@@ -66,7 +66,7 @@ REFUSED_DTYPES = {"complex64", "complex128"}
 NOT_IN_ONNX = {"float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"}
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in CODES if dtype.name not in NOT_IN_ONNX], ids=str)
+@pytest.mark.parametrize("dtype", [dtype for dtype in all_codes() if dtype.name not in NOT_IN_ONNX], ids=str)
 def test_each_dtype_round_trips_bit_for_bit_or_is_refused_by_name(blocking, dtype):
     # Not every dtype has an Identity kernel, so the input is itself the output.
     passthrough = program([], [value("x", ["n"], dtype)], [value("x", ["n"], dtype)])

@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import stablehlo
 from safetensors.numpy import save_file
 
 import offrun
+from offrun._dtypes import all_codes
 from offrun_server.engine.executables import MAX_SHAPES
 from tests.support import programs
 
@@ -109,10 +110,8 @@ def test_params_come_from_mappings_and_files(blocking, runtime, tmp_path):
 
 
 def test_folded_weights_of_every_dtype_keep_their_bits(blocking):
-    from offrun._dtypes import CODES
-
     bits = np.random.default_rng(0).integers(0, 256, 96, np.uint8)
-    weights = [(bits % 2 if dtype.kind == "b" else bits).view(dtype) for dtype in CODES]
+    weights = [(bits % 2 if dtype.kind == "b" else bits).view(dtype) for dtype in all_codes()]
     program = programs.identity(*(programs.tensor_type(each.shape, each.dtype) for each in weights))
     outputs = blocking.compile(program, params=dict(enumerate(weights))).load()()
     assert [np.asarray(each).tobytes() for each in outputs] == [each.tobytes() for each in weights]

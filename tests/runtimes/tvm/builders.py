@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 
 KERNELS = Path(__file__).with_name("kernels.c").read_text()
 
@@ -92,7 +92,7 @@ def _names(weights):
 def _tensors(weights):
     return b"".join(
         u64(0xDD5E40F096B4A13F, 0)
-        + struct.pack("<iiiBBH", 1, 0, array.ndim, CODES[array.dtype], array.itemsize * 8, 1)
+        + struct.pack("<iiiBBH", 1, 0, array.ndim, all_codes()[array.dtype], array.itemsize * 8, 1)
         + u64(*array.shape)
         + sized(array.tobytes())
         for array in weights.values()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from offrun._programs.tvm_params import parse_params
 from offrun_server.runtimes.tvm.archive import read_objects
 from offrun_server.runtimes.tvm.elf import Elf
@@ -37,7 +37,7 @@ WEIGHTS = {"w": floats(1, 2, 3, 4), "flag": np.array(True), "none": np.zeros((0,
 
 @st.composite
 def tensors(draw):
-    dtype = draw(st.sampled_from(list(CODES)))
+    dtype = draw(st.sampled_from(list(all_codes())))
     shape = draw(arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3))
     size = int(np.prod(shape)) * dtype.itemsize
     return np.frombuffer(draw(st.binary(min_size=size, max_size=size)), dtype).reshape(shape)

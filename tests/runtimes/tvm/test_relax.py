@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import offrun
-from offrun._dtypes import CODES
+from offrun._dtypes import all_codes
 from offrun_server.runtimes.tvm.relax_format import check_program
 
 from .builders import floats, require_compiler, sum_graph, u64
@@ -87,7 +87,7 @@ def test_an_in_place_function_leaves_its_input_alone(native, load):
 
 def test_every_dtype_round_trips(load):
     loaded = load("same")
-    for dtype in CODES:
+    for dtype in all_codes():
         for shape in ((), (2, 3)):
             x = np.ones(shape, dtype)
             y = np.asarray(loaded(x)[0])

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from offrun import CompileError, Error, InvalidArgument, ResourceExhausted, Unsupported, _platform
-from offrun._dtypes import EXTENDED, Array
+from offrun._dtypes import Array, is_narrow_float
 from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
@@ -54,7 +54,8 @@ class OnnxRuntime(Runtime):
     def load(self, artifact: Mapping[str, Array], devices: Sequence[str], options: pb.CompileOptions) -> _Loaded:
         session = _open(artifact, devices[0], options)
         inputs = artifact["inputs"].tobytes().decode().split("\0")
-        narrow = any(signature.dtype_of(each) in EXTENDED for each in [*_arguments(session), *session.get_outputs()])
+        dtypes = map(signature.dtype_of, [*_arguments(session), *session.get_outputs()])
+        narrow = any(dtype is not None and is_narrow_float(dtype) for dtype in dtypes)
         return _Loaded(session, inputs, [output.name for output in session.get_outputs()], narrow)
 
     def execute(self, loaded: _Loaded, arguments: list[list[Any]], options: RunOptions) -> tuple[Any, None]:

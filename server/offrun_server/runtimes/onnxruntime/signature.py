@@ -5,13 +5,15 @@ from typing import Any
 import onnx
 
 from offrun import CompileError, TensorSpec, Unsupported
-from offrun._dtypes import CODES, DType
+from offrun._dtypes import DType, all_codes
 from offrun._signature import ANY_SIZE
 
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 _ALL = {number: onnx.helper.tensor_dtype_to_np_dtype(number) for number in onnx.helper.get_all_tensor_dtypes()}
 # onnxruntime has no complex tensors.
-DTYPES: dict[int, DType] = {number: dtype for number, dtype in _ALL.items() if dtype in CODES and dtype.kind != "c"}
+DTYPES: dict[int, DType] = {
+    number: dtype for number, dtype in _ALL.items() if dtype in all_codes() and dtype.kind != "c"
+}
 ELEMENT_TYPES = {dtype: number for number, dtype in DTYPES.items()}
 _BY_ORT_NAME = {f"tensor({_TYPE_NAMES[number]})": dtype for number, dtype in DTYPES.items()}
 

@@ -14,7 +14,7 @@ import numpy as np
 from jaxlib.mlir.dialects import stablehlo
 
 from offrun import Unsupported, _platform
-from offrun._dtypes import CODES, Array, DType, Shape
+from offrun._dtypes import Array, DType, Shape, all_codes
 from offrun.v1 import execution_pb2 as pb
 
 from ...programs.stablehlo import StableHloProgram
@@ -23,7 +23,7 @@ from . import c_structs
 from .c_api import PjrtError, Plugin, ffi, new, text
 from .common import PjrtRuntime, device_name, xla_options
 
-_BUFFER_TYPES = {dtype: c_structs.BUFFER_TYPES[dtype.name] for dtype in CODES}
+_BUFFER_TYPES = {dtype: c_structs.BUFFER_TYPES[dtype.name] for dtype in all_codes()}
 _OPTIONS_TYPE, _OPTIONS_SIZE = ffi.typeof("PJRT_ExecuteOptions*"), ffi.sizeof("PJRT_ExecuteOptions")
 _HANDLES, _HANDLE_LISTS, _BYTES = ffi.typeof("void*[]"), ffi.typeof("void**[]"), ffi.typeof("char[]")
 _NO_LOCK = contextlib.nullcontext()

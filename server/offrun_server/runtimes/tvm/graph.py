@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from offrun import ResourceExhausted, Unsupported
-from offrun._dtypes import CODES, DType, Shape, format_type
+from offrun._dtypes import DType, Shape, all_codes, format_type
 
 from .memory import PHYSICAL_BYTES
 
@@ -18,7 +18,7 @@ COPY = "__copy"
 _NOP = "__nop"
 _MAX_RANK = 64
 # Old TVM spells bool "uint1", and gave the 8-bit floats other codes than DLPack's.
-_DTYPES = {dtype.name: dtype for dtype in CODES if "float8" not in dtype.name} | {"uint1": np.dtype(bool)}
+_DTYPES = {dtype.name: dtype for dtype in all_codes() if "float8" not in dtype.name} | {"uint1": np.dtype(bool)}
 _DEVICES = {2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "ext_dev", 16: "hexagon"}
 
 

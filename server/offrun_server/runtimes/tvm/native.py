@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm_ffi.libinfo import load_lib_ctypes
 
-from offrun._dtypes import CODES, DType, Shape
+from offrun._dtypes import DType, Shape, all_codes
 
 _DISTRIBUTION = importlib.metadata.distribution("apache-tvm")
 VERSION = _DISTRIBUTION.version
@@ -57,7 +57,7 @@ class _ErrorCell(ctypes.Structure):
 
 
 def describe_tensor(address: int, dtype: DType, shape: Shape, legacy: bool) -> DLTensor:
-    code, bits = (1, 1) if legacy and dtype.kind == "b" else (CODES[dtype], dtype.itemsize * 8)
+    code, bits = (1, 1) if legacy and dtype.kind == "b" else (all_codes()[dtype], dtype.itemsize * 8)
     return DLTensor(address, CPU, 0, len(shape), code, bits, 1, (ctypes.c_int64 * len(shape))(*shape))
 
 

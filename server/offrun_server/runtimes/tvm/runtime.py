@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from offrun import InvalidArgument
-from offrun._dtypes import Array
+from offrun._dtypes import Array, checked_dtype
 from offrun._programs.source import Source
 from offrun._programs.tvm import is_elf
 from offrun.v1 import execution_pb2 as pb
@@ -64,7 +64,7 @@ class TvmRuntime(Runtime):
         manifest = json.loads(artifact[_MANIFEST].tobytes())
         files = Files.from_named({name: artifact[name] for name in manifest["files"]})
         constants = {
-            position: artifact[f"constant/{position}"].view(dtype).reshape(shape)
+            position: artifact[f"constant/{position}"].view(checked_dtype(dtype)).reshape(shape)
             for position, dtype, shape in manifest["constants"]
         }
         model = open_model(files, _chosen_function(options), manifest["outputs"])
