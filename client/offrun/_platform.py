@@ -84,8 +84,9 @@ def _glibc() -> ctypes.CDLL | None:
 def keep_freed_memory() -> None:
     """For the server's own processes, never the user's. Writing to fresh pages is nine times slower than to used."""
     if libc := _glibc():
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        # Larger blocks are not kept: glibc often cannot reuse an aligned one, and would come to hold four.
+        for setting, value in ((trim_threshold, 1 << 30), (mmap_threshold, 31 << 20), (arena_max, 1)):
             libc.mallopt(setting, value)
 
 

@@ -80,7 +80,7 @@ peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[
 x = np.ones({N // 4}, np.float32)
 loaded = offrun.connect({alone.address!r}, same_host={same_host}).compile({program!r}).load()
 before = peak()
-for _ in range(3):
+for _ in range(6):
     assert np.asarray(loaded(x)[0]).max() == -1
 print(peak() - before)"""
     with offrun.connect(alone.address) as client:
