@@ -19,7 +19,7 @@ GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # A fixed window and whole-chunk frames move large tensors a fifth faster than gRPC's own estimates do.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 8 << 20),
+    ("grpc.http2.lookahead_bytes", 32 << 20),
     ("grpc.http2.max_frame_size", 4 << 20),
     ("grpc.http2.write_buffer_size", 8 << 20),
 ]
