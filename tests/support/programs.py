@@ -71,15 +71,15 @@ func.func @main(%steps: tensor<i64> loc("steps")) -> (tensor<i64>, tensor<f32>) 
 """
 FOR_EVER = 2**62
 
-# Takes most of a second, which XLA can foresee. It returns 1 for 1.
+# Takes about a second, which XLA can foresee. It returns 1 for 1.
 _SQUARE = "tensor<1024x1024xf32>"
 MATRIX_POWER = f"""
 func.func @main(%x: tensor<f32>) -> tensor<f32> {{
   %size = stablehlo.constant dense<1024.0> : tensor<f32>
   %share = stablehlo.divide %x, %size : tensor<f32>
   %m0 = stablehlo.broadcast_in_dim %share, dims = [] : (tensor<f32>) -> {_SQUARE}
-  {"".join(f"%m{n + 1} = stablehlo.dot %m{n}, %m{n} : ({_SQUARE}, {_SQUARE}) -> {_SQUARE} " for n in range(60))}
-  %corner = stablehlo.slice %m60 [0:1, 0:1] : ({_SQUARE}) -> tensor<1x1xf32>
+  {"".join(f"%m{n + 1} = stablehlo.dot %m{n}, %m{n} : ({_SQUARE}, {_SQUARE}) -> {_SQUARE} " for n in range(200))}
+  %corner = stablehlo.slice %m200 [0:1, 0:1] : ({_SQUARE}) -> tensor<1x1xf32>
   %scalar = stablehlo.reshape %corner : (tensor<1x1xf32>) -> tensor<f32>
   %y = stablehlo.multiply %scalar, %size : tensor<f32>
   return %y : tensor<f32>

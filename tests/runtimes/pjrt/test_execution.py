@@ -174,12 +174,16 @@ async def test_a_run_that_the_runtime_does_in_the_background_is_awaited_and_hold
         power, negate = [
             await load(client, each, runtime=runtime) for each in (programs.MATRIX_POWER, programs.negate([4]))
         ]
+        accumulate, (state, step) = await load(client, programs.accumulate(), runtime=runtime), await client.put([X, X])
         running = asyncio.create_task(power.execution([1.0]).run())
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.05)
         assert (await negate(X))[0].tolist() == (-X).tolist()
+        [[state]] = await accumulate.execution([state, step]).run()
         assert not running.done()
         [[result]] = await running
         assert float(await result.fetch()) == 1
+        [[state]] = await accumulate.execution([state, step]).run()
+        assert (await state.fetch()).tolist() == (X * 3).tolist()
 
 
 def test_many_runs_leave_the_workers_memory_flat(server, blocking, accumulate, runtime):

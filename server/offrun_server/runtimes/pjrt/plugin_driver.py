@@ -26,22 +26,41 @@ from .common import PjrtRuntime, device_name, xla_options
 _BUFFER_TYPES = {dtype: c_structs.BUFFER_TYPES[dtype.name] for dtype in all_codes()}
 _OPTIONS_TYPE, _OPTIONS_SIZE = ffi.typeof("PJRT_ExecuteOptions*"), ffi.sizeof("PJRT_ExecuteOptions")
 _HANDLES, _HANDLE_LISTS, _BYTES = ffi.typeof("void*[]"), ffi.typeof("void**[]"), ffi.typeof("char[]")
+_MAX_QUEUES = 8
 _NO_LOCK = contextlib.nullcontext()
 
 
-class _Buffer:
-    __slots__ = ("_destroy", "borrowed", "dtype", "handle", "shape")
+class _Queue:
+    """A PJRT client. It starts no run while an earlier one is still under way in the background."""
 
-    def __init__(self, destroy: Callable[..., Any], handle: Any, dtype: DType, shape: Shape, borrowed: Any = None):
-        self._destroy, self.handle, self.dtype, self.shape, self.borrowed = destroy, handle, dtype, shape, borrowed
+    def __init__(self, plugin: Plugin, options: Mapping[str, Any]) -> None:
+        self.options = options
+        self.client = plugin.create_client(options)
+        found = plugin.Client_PlatformName(client=self.client)
+        self.platform = text(found.platform_name, found.platform_name_size).lower()
+        listed = plugin.Client_AddressableDevices(client=self.client)
+        handles = listed.addressable_devices[0 : listed.num_addressable_devices]
+        self.devices = {device_name(self.platform, index): handle for index, handle in enumerate(handles)}
+        self.under_way: set[Future[None]] = set()
+
+
+class _Buffer:
+    __slots__ = ("_destroy", "borrowed", "dtype", "handle", "queue", "shape")
+
+    def __init__(self, destroy: Callable[..., Any], queue: _Queue, handle: Any, dtype: DType, shape: Shape) -> None:
+        self._destroy, self.queue, self.handle, self.dtype, self.shape = destroy, queue, handle, dtype, shape
+        self.borrowed: Any = None
 
     def __del__(self) -> None:
         self._destroy(buffer=self.handle)
 
 
 class _Loaded(NamedTuple):
-    handle: Any
+    handles: dict[_Queue, Any]
+    load_on: Callable[[_Queue], Any] | None
+    devices: Sequence[str]
     outputs: list[tuple[DType, Shape]]
+    donated: list[bool]
 
 
 @functools.lru_cache(4096)
@@ -56,22 +75,14 @@ class PluginRuntime(PjrtRuntime):
         # A plugin refuses options that it does not know, and says what it is only once it has a client.
         name = os.path.basename(path)
         defaults: dict[str, Any] = {"preallocate": False} if "cuda" in name or "rocm" in name else {}
-        self._client = plugin.create_client(defaults | dict(options))
-        found = plugin.Client_PlatformName(client=self._client)
-        platform = text(found.platform_name, found.platform_name_size).lower()
-        if platform == "cpu" and "cpu_device_count" not in options:
-            try:
-                sized = plugin.create_client({"cpu_device_count": settings.cpu_devices, **options})
-            except PjrtError:  # It is not XLA's CPU plugin.
-                pass
-            else:
-                plugin.Client_Destroy(client=self._client)
-                self._client = sized
-        self._on_host = platform == "cpu"
+        first = _Queue(plugin, defaults | dict(options))
+        self._on_host = first.platform == "cpu"
+        if self._on_host and "cpu_device_count" not in options:
+            with contextlib.suppress(PjrtError):  # If it is not XLA's CPU plugin.
+                first, probe = _Queue(plugin, {"cpu_device_count": settings.cpu_devices, **options}), first
+                plugin.Client_Destroy(client=probe.client)
+        self._queues, self._client, self._devices = [first], first.client, first.devices
 
-        listed = plugin.Client_AddressableDevices(client=self._client)
-        handles = list(listed.addressable_devices[0 : listed.num_addressable_devices])
-        self._devices = {device_name(platform, index): handle for index, handle in enumerate(handles)}
         self._device_ids, kinds = {}, []
         for device, handle in self._devices.items():
             description = plugin.Device_GetDescription(device=handle).device_description
@@ -92,8 +103,9 @@ class PluginRuntime(PjrtRuntime):
 
     def compile(self, program: StableHloProgram, job: CompileJob) -> Compiled:
         compiled = super().compile(program, job)
-        types = json.dumps([(str(spec.dtype), spec.shape) for spec in compiled.outputs])
-        return compiled._replace(artifact={**compiled.artifact, "outputs": types.encode()})
+        outputs = [(str(spec.dtype), spec.shape) for spec in compiled.outputs]
+        signature = json.dumps([outputs, [job.inputs[index].donated for index in compiled.arguments]])
+        return compiled._replace(artifact={**compiled.artifact, "signature": signature.encode()})
 
     def compile_module(self, module: Any, devices: Sequence[str], options: pb.CompileOptions) -> bytes:
         plugin, serialized_options = self._plugin, self._serialized_options(options, devices)
@@ -124,21 +136,44 @@ class PluginRuntime(PjrtRuntime):
 
     def load(self, artifact: Mapping[str, Array], devices: Sequence[str], options: pb.CompileOptions) -> _Loaded:
         plugin, placement = self._plugin, self._serialized_options(options, devices)
-        code = ffi.from_buffer(artifact["executable"])  # type: ignore[call-overload]
-        handle = plugin.Executable_DeserializeAndLoad(
-            client=self._client,
-            serialized_executable=code,
-            serialized_executable_size=len(code),
-            overridden_serialized_compile_options=placement,
-            overridden_serialized_compile_options_size=len(placement),
-        ).loaded_executable
-        outputs = [(np.dtype(dtype), tuple(shape)) for dtype, shape in json.loads(artifact["outputs"].tobytes())]
-        return _Loaded(ffi.gc(handle, lambda dropped: plugin.LoadedExecutable_Destroy(executable=dropped)), outputs)
+        code = ffi.from_buffer(artifact["executable"].tobytes())
+
+        def load_on(queue: _Queue) -> Any:
+            handle = plugin.Executable_DeserializeAndLoad(
+                client=queue.client,
+                serialized_executable=code,
+                serialized_executable_size=len(code),
+                overridden_serialized_compile_options=placement,
+                overridden_serialized_compile_options_size=len(placement),
+            ).loaded_executable
+            return ffi.gc(handle, lambda dropped: plugin.LoadedExecutable_Destroy(executable=dropped))
+
+        types, donated = json.loads(artifact["signature"].tobytes())
+        outputs = [(np.dtype(dtype), tuple(shape)) for dtype, shape in types]
+        first, movable = self._queues[0], self._on_host and len(devices) == 1
+        return _Loaded({first: load_on(first)}, load_on if movable else None, list(devices), outputs, donated)
+
+    def _choose_queue(self, loaded: _Loaded, arguments: list[list[_Buffer]]) -> _Queue:
+        """On the CPU a run need not wait behind a long one: another client can read the same memory."""
+        queue = self._queues[0]
+        if queue.under_way and loaded.load_on is not None:
+            idle = next((each for each in self._queues if not each.under_way), None)
+            if idle is None and len(self._queues) < _MAX_QUEUES:
+                self._queues.append(idle := _Queue(self._plugin, queue.options))
+            queue = idle or queue
+            if queue not in loaded.handles:
+                loaded.handles.setdefault(queue, loaded.load_on(queue))
+        for device, row in zip(loaded.devices, arguments, strict=True):
+            for position, buffer in enumerate(row):
+                if buffer.queue is not queue:
+                    row[position] = self.put(self.get(buffer), device, not loaded.donated[position], queue)
+                    row[position].borrowed = row[position].borrowed, buffer
+        return queue
 
     def execute(
         self, loaded: _Loaded, arguments: list[list[_Buffer]], options: RunOptions
     ) -> tuple[Sequence[Sequence[Any]], Future[None] | None]:
-        plugin, allocate = self._plugin, ffi.new
+        plugin, allocate, queue = self._plugin, ffi.new, self._choose_queue(loaded, arguments)
         settings: Any = allocate(_OPTIONS_TYPE, {"struct_size": _OPTIONS_SIZE, "launch_id": options.launch_id})
         if options.keep:
             settings.non_donatable_input_indices = kept = _dims(tuple(options.keep))
@@ -151,7 +186,7 @@ class PluginRuntime(PjrtRuntime):
         input_lists, output_lists = allocate(_HANDLE_LISTS, inputs), allocate(_HANDLE_LISTS, outputs)
         with self._one_replicated_launch if len(arguments) > 1 else _NO_LOCK:
             plugin.LoadedExecutable_Execute(
-                executable=loaded.handle,
+                executable=loaded.handles[queue],
                 options=settings,
                 argument_lists=input_lists,
                 num_devices=len(arguments),
@@ -161,27 +196,33 @@ class PluginRuntime(PjrtRuntime):
             )
         destroy = plugin.Buffer_Destroy
         buffers = [
-            [_Buffer(destroy, handle, *kind) for handle, kind in zip(row, loaded.outputs, strict=True)]
+            [_Buffer(destroy, queue, handle, *kind) for handle, kind in zip(row, loaded.outputs, strict=True)]
             for row in outputs
         ]
-        return buffers, plugin.when_fired(events)
+        event = plugin.when_fired(events)
+        if event is not None:
+            queue.under_way.add(event)
+            event.add_done_callback(queue.under_way.discard)
+        return buffers, event
 
-    def put(self, array: Array, device: str, borrow: bool) -> _Buffer:
-        plugin, dims = self._plugin, _dims(array.shape)
+    def put(self, array: Array, device: str, borrow: bool, queue: _Queue | None = None) -> _Buffer:
+        plugin, dims, queue = self._plugin, _dims(array.shape), queue or self._queues[0]
         # Only NumPy's own dtypes have the buffer protocol.
         data = ffi.from_buffer(_BYTES, np.ascontiguousarray(array).view(np.uint8))  # type: ignore[call-overload]
         borrow = borrow and self._on_host
         made = plugin.Client_BufferFromHostBuffer(
-            client=self._client,
+            client=queue.client,
             data=data,
             type=_BUFFER_TYPES[array.dtype],
             dims=dims,
             num_dims=array.ndim,
             host_buffer_semantics=c_structs.IN_PLACE if borrow else c_structs.COPIED,
-            device=self._devices[device],
+            device=queue.devices[device],
         )
         plugin.Event_Destroy(event=made.done_with_host_buffer)
-        return _Buffer(plugin.Buffer_Destroy, made.buffer, array.dtype, array.shape, data if borrow else None)
+        buffer = _Buffer(plugin.Buffer_Destroy, queue, made.buffer, array.dtype, array.shape)
+        buffer.borrowed = data if borrow else None
+        return buffer
 
     def get(self, buffer: _Buffer) -> Array:
         in_place = self.host_view(buffer)
