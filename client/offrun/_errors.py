@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from .v1 import execution_pb2 as pb
+
 
 class Error(Exception):
     """Base of every offrun error. Raised as itself when a run fails for no more specific reason."""
@@ -71,6 +73,10 @@ class BufferLost(Error):
 
 
 _BY_REASON = {kind.reason: kind for kind in Error.__subclasses__()}
+
+
+def error_to_proto(error: Error) -> pb.Error:
+    return pb.Error(reason=error.reason, message=str(error))
 
 
 def error_for(reason: str, message: str) -> Error:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from .._dtypes import Array
-from .._errors import DeadlineExceeded, Error, Unavailable, error_for
+from .._errors import DeadlineExceeded, Error, Unavailable, error_for, error_to_proto
 from .._wire.messages import Attachment, Lent, encode
 from .._wire.regions import INLINE_BYTES, Region, RegionPool
 from .._wire.tensors import NOTHING, Payload, aligned_copy
@@ -50,7 +50,7 @@ class Call:
 
     def fail(self, error: Error) -> None:
         self.failed = True
-        self.response = pb.Response(error=pb.Error(reason=error.reason, message=str(error)))
+        self.response = pb.Response(error=error_to_proto(error))
         if self.wake is not None:
             self.wake(None)
 

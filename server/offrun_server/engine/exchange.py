@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from offrun import DeadlineExceeded, Error
+from offrun._errors import error_to_proto
 from offrun._wire.messages import Attachment
 from offrun.v1 import execution_pb2 as pb
 
@@ -53,7 +54,7 @@ class Exchange:
         self._lent = b""
 
     def fail(self, error: Error) -> None:
-        self.answer(pb.Response(error=pb.Error(reason=error.reason, message=str(error))))
+        self.answer(pb.Response(error=error_to_proto(error)))
 
     def repeat(self, lent: Attachment, sink: Sink) -> None:
         """The request came again, on a new stream. It gets the one answer."""

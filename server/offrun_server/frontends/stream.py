@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from google.protobuf.message import DecodeError
 
 from offrun import Error, _platform
+from offrun._errors import error_to_proto
 from offrun._wire.messages import CHUNK_BYTES, Attachment, Decoder, Lent, Message, Parcel, ProtocolError, encode
 from offrun._wire.regions import Region, Segment
 from offrun._wire.tensors import Payload
@@ -98,7 +99,7 @@ class Stream:
         try:
             self._engine.context.check_size(request.chunked, "the request")
         except Error as error:
-            refusal = pb.Response(error=pb.Error(reason=error.reason, message=str(error)))
+            refusal = pb.Response(error=error_to_proto(error))
             self._answer(request.id, refusal.SerializeToString(), b"", b"")
             return None
         return self._engine.context.region(request.chunked, request.expected_bytes)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from offrun import WorkerCrashed, _platform
-from offrun._errors import error_for
+from offrun._errors import error_for, error_to_proto
 from offrun._wire.messages import Attachment, Decoder, Lent, Parcel, encode
 from offrun._wire.pipes import LoopPipe, Reader
 from offrun._wire.polling import POLL_SECONDS
@@ -228,7 +228,7 @@ class Worker:
 
     def _crashed(self) -> tasks_pb2.Result:
         message = f"the {self.role} for runtime {self.runtime!r} {self.fate} during this call"
-        return tasks_pb2.Result(error=pb.Error(reason=WorkerCrashed.reason, message=message))
+        return tasks_pb2.Result(error=error_to_proto(WorkerCrashed(message)))
 
 
 NEVER_STARTED = pb.Error(reason="DEADLINE_EXCEEDED", message="the request was cancelled or timed out before it started")
