@@ -20,9 +20,11 @@ from offrun._files import read_file
 from offrun._wire.messages import GRPC_OPTIONS
 
 from .engine.engine import Engine
+from .engine.roles import Role
 from .frontends import access, same_host
 from .frontends.grpc_service import SERVICE, ExecutionService
 from .settings import Settings
+from .workers.pacing import Pacer
 
 log = logging.getLogger("offrun")
 
@@ -52,7 +54,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 async def _serve(settings: Settings) -> None:
     tokens = [] if settings.private else access.load_tokens(settings)
-    engine = Engine(settings)
+    engine = Engine(settings.runtimes, settings.limits, Pacer(asyncio.get_running_loop()))
     gc.freeze()  # Or each full collection would pause calls to walk every imported module.
     with (
         contextlib.closing(engine),
@@ -83,7 +85,7 @@ async def _cancel_on_signal(signals: AsyncIterator[signal.Signals], scope: anyio
 async def _serve_parent(
     engine: Engine, listener: same_host.SameHostListener, signals: AsyncIterator[signal.Signals]
 ) -> None:
-    lease = engine.leases.open()
+    lease = engine.leases.open(Role.PUBLISH)
     lease.hold()
     engine.supervisor.worker(engine.supervisor.installed[0])
     print(listener.offer(lease).SerializeToString().hex(), flush=True)

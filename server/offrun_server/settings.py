@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+from offrun._limits import Limits
+
 from .runtimes import RuntimeSettings
 
 
@@ -14,7 +16,8 @@ class Settings:
     no_auth: bool
     tls_cert: Path | None
     tls_key: Path | None
-    max_request_bytes: int
+    limits: Limits
+    models: Path
     drain_seconds: float
     # For offrun.local(): open no port, and serve only the process that reads the standard output.
     private: bool

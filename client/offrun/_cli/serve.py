@@ -9,11 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import InvalidArgument
+from .._limits import Limits
 from .._opening import require_server_extra
-from .options import option
+from .options import option, with_limits
 
 
+@with_limits
 def serve(
+    models: Annotated[
+        Path | None,
+        typer.Argument(envvar="OFFRUN_MODELS", help="The model directory. [default: in the user's data folder]"),
+    ] = None,
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, option("--port", "The gRPC port; 0 picks a free one.", min=0, max=65535)] = 8001,
     token_file: Annotated[Path | None, option("--token-file", "Require one of its tokens, one a line.")] = None,
@@ -34,10 +40,9 @@ def serve(
     allow_native_code: Annotated[
         bool, option("--allow-native-code", "Let clients send programs that can run any code on this machine.")
     ] = False,
-    max_request_bytes: Annotated[int, option("--max-request-bytes", "The largest request or tensor.", min=1)] = 16
-    << 30,
     drain_seconds: Annotated[float, option("--drain-seconds", "How long a stop waits for work.", min=0)] = 30,
     private: Annotated[bool, typer.Option("--private", hidden=True)] = False,
+    **limits: int,
 ) -> None:
     """Start a server. It stops on SIGTERM or Ctrl-C, once accepted work is done."""
     require_server_extra()
@@ -60,7 +65,17 @@ def serve(
     )
     serve(
         Settings(
-            host, port, token_file, no_auth, tls_cert, tls_key, max_request_bytes, drain_seconds, private, runtimes
+            host=host,
+            port=port,
+            token_file=token_file,
+            no_auth=no_auth,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            limits=Limits(**limits),
+            models=models or platformdirs.user_data_path("offrun") / "models",
+            drain_seconds=drain_seconds,
+            private=private,
+            runtimes=runtimes,
         )
     )
 

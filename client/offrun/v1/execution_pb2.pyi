@@ -75,20 +75,22 @@ class CompileRequest(_message.Message):
     def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., runtime: _Optional[str] = ..., params: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., options: _Optional[_Union[CompileOptions, _Mapping]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., executable: _Optional[int] = ..., untyped_params: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ("lease", "executable", "inputs", "outputs", "runtime", "replicas")
+    __slots__ = ("lease", "executable", "inputs", "outputs", "runtime", "replicas", "needs_shapes")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SHAPES_FIELD_NUMBER: _ClassVar[int]
     lease: str
     executable: int
     inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
     outputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
     runtime: str
     replicas: int
-    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., runtime: _Optional[str] = ..., replicas: _Optional[int] = ...) -> None: ...
+    needs_shapes: bool
+    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., runtime: _Optional[str] = ..., replicas: _Optional[int] = ..., needs_shapes: _Optional[bool] = ...) -> None: ...
 
 class SpecializeRequest(_message.Message):
     __slots__ = ("executable", "inputs")
@@ -177,10 +179,12 @@ class ExecutionOptions(_message.Message):
     def __init__(self, launch_id: _Optional[int] = ..., non_donatable_input_indices: _Optional[_Iterable[int]] = ..., context: _Optional[int] = ..., results: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ("outputs",)
+    __slots__ = ("outputs", "model_version")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ...) -> None: ...
+    model_version: int
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., model_version: _Optional[int] = ...) -> None: ...
 
 class FetchOutputRequest(_message.Message):
     __slots__ = ("loaded", "name", "index")
@@ -265,6 +269,90 @@ class MoveDataRequest(_message.Message):
     source: _tensor_pb2.Value
     movements: _tensor_pb2.Tensor
     def __init__(self, target: _Optional[int] = ..., source: _Optional[_Union[_tensor_pb2.Value, _Mapping]] = ..., movements: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class PublishRequest(_message.Message):
+    __slots__ = ("name", "executable", "batching", "max_batch_size", "buckets", "pad", "check_batching", "device", "instances")
+    class BucketsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Shape
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+    class PadEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    BATCHING_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    PAD_FIELD_NUMBER: _ClassVar[int]
+    CHECK_BATCHING_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    executable: int
+    batching: bool
+    max_batch_size: int
+    buckets: _containers.MessageMap[str, Shape]
+    pad: _containers.ScalarMap[str, float]
+    check_batching: bool
+    device: str
+    instances: int
+    def __init__(self, name: _Optional[str] = ..., executable: _Optional[int] = ..., batching: _Optional[bool] = ..., max_batch_size: _Optional[int] = ..., buckets: _Optional[_Mapping[str, Shape]] = ..., pad: _Optional[_Mapping[str, float]] = ..., check_batching: _Optional[bool] = ..., device: _Optional[str] = ..., instances: _Optional[int] = ...) -> None: ...
+
+class ModelRequest(_message.Message):
+    __slots__ = ("name", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class InferRequest(_message.Message):
+    __slots__ = ("model", "version", "inputs", "outputs")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ModelInfo(_message.Message):
+    __slots__ = ("name", "version", "state", "reason", "inputs", "outputs", "runtime", "device", "batching")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    BATCHING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: int
+    state: str
+    reason: str
+    inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
+    outputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
+    runtime: str
+    device: str
+    batching: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., runtime: _Optional[str] = ..., device: _Optional[str] = ..., batching: _Optional[bool] = ...) -> None: ...
+
+class ModelsResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[ModelInfo]
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
     __slots__ = ("handles", "end_lease")
@@ -380,13 +468,14 @@ class SameHostOffer(_message.Message):
     def __init__(self, address: _Optional[bytes] = ..., ticket: _Optional[str] = ..., proof: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "timeout", "once", "settled", "dropped", "expected_bytes", "attachment", "chunked", "region", "execute", "compile", "load", "set_input", "fetch_output", "release", "info", "load_params", "put", "fetch", "derive", "move_data", "specialize", "source", "create_context")
+    __slots__ = ("id", "timeout", "once", "settled", "dropped", "expected_bytes", "traceparent", "attachment", "chunked", "region", "execute", "compile", "load", "set_input", "fetch_output", "release", "info", "load_params", "put", "fetch", "derive", "move_data", "specialize", "source", "create_context", "infer", "model", "list_models", "publish", "unpublish")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     ONCE_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     CHUNKED_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
@@ -405,12 +494,18 @@ class Request(_message.Message):
     SPECIALIZE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     CREATE_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    INFER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_FIELD_NUMBER: _ClassVar[int]
+    UNPUBLISH_FIELD_NUMBER: _ClassVar[int]
     id: int
     timeout: float
     once: bool
     settled: _containers.RepeatedScalarFieldContainer[int]
     dropped: _containers.RepeatedScalarFieldContainer[int]
     expected_bytes: int
+    traceparent: str
     attachment: bytes
     chunked: int
     region: int
@@ -429,10 +524,15 @@ class Request(_message.Message):
     specialize: SpecializeRequest
     source: SourceRequest
     create_context: CreateContextRequest
-    def __init__(self, id: _Optional[int] = ..., timeout: _Optional[float] = ..., once: _Optional[bool] = ..., settled: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., expected_bytes: _Optional[int] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., execute: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., compile: _Optional[_Union[CompileRequest, _Mapping]] = ..., load: _Optional[_Union[LoadRequest, _Mapping]] = ..., set_input: _Optional[_Union[SetInputRequest, _Mapping]] = ..., fetch_output: _Optional[_Union[FetchOutputRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., info: _Optional[_Union[InfoRequest, _Mapping]] = ..., load_params: _Optional[_Union[LoadParamsRequest, _Mapping]] = ..., put: _Optional[_Union[PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveDataRequest, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeRequest, _Mapping]] = ..., source: _Optional[_Union[SourceRequest, _Mapping]] = ..., create_context: _Optional[_Union[CreateContextRequest, _Mapping]] = ...) -> None: ...
+    infer: InferRequest
+    model: ModelRequest
+    list_models: Empty
+    publish: PublishRequest
+    unpublish: ModelRequest
+    def __init__(self, id: _Optional[int] = ..., timeout: _Optional[float] = ..., once: _Optional[bool] = ..., settled: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., expected_bytes: _Optional[int] = ..., traceparent: _Optional[str] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., execute: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., compile: _Optional[_Union[CompileRequest, _Mapping]] = ..., load: _Optional[_Union[LoadRequest, _Mapping]] = ..., set_input: _Optional[_Union[SetInputRequest, _Mapping]] = ..., fetch_output: _Optional[_Union[FetchOutputRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., info: _Optional[_Union[InfoRequest, _Mapping]] = ..., load_params: _Optional[_Union[LoadParamsRequest, _Mapping]] = ..., put: _Optional[_Union[PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveDataRequest, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeRequest, _Mapping]] = ..., source: _Optional[_Union[SourceRequest, _Mapping]] = ..., create_context: _Optional[_Union[CreateContextRequest, _Mapping]] = ..., infer: _Optional[_Union[InferRequest, _Mapping]] = ..., model: _Optional[_Union[ModelRequest, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., unpublish: _Optional[_Union[ModelRequest, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
-    __slots__ = ("id", "attachment", "chunked", "region", "lent_region", "error", "execute", "compile", "load", "fetch_output", "info", "buffers", "specialize", "source")
+    __slots__ = ("id", "attachment", "chunked", "region", "lent_region", "error", "execute", "compile", "load", "fetch_output", "info", "buffers", "specialize", "source", "model", "models")
     ID_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     CHUNKED_FIELD_NUMBER: _ClassVar[int]
@@ -447,6 +547,8 @@ class Response(_message.Message):
     BUFFERS_FIELD_NUMBER: _ClassVar[int]
     SPECIALIZE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     id: int
     attachment: bytes
     chunked: int
@@ -461,7 +563,9 @@ class Response(_message.Message):
     buffers: BuffersResponse
     specialize: SpecializeResponse
     source: CompileRequest
-    def __init__(self, id: _Optional[int] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., load: _Optional[_Union[LoadResponse, _Mapping]] = ..., fetch_output: _Optional[_Union[TensorResponse, _Mapping]] = ..., info: _Optional[_Union[InfoResponse, _Mapping]] = ..., buffers: _Optional[_Union[BuffersResponse, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeResponse, _Mapping]] = ..., source: _Optional[_Union[CompileRequest, _Mapping]] = ...) -> None: ...
+    model: ModelInfo
+    models: ModelsResponse
+    def __init__(self, id: _Optional[int] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., load: _Optional[_Union[LoadResponse, _Mapping]] = ..., fetch_output: _Optional[_Union[TensorResponse, _Mapping]] = ..., info: _Optional[_Union[InfoResponse, _Mapping]] = ..., buffers: _Optional[_Union[BuffersResponse, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeResponse, _Mapping]] = ..., source: _Optional[_Union[CompileRequest, _Mapping]] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., models: _Optional[_Union[ModelsResponse, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message")

@@ -56,6 +56,7 @@ class Compiling:
             outputs=built.outputs,
             runtime=runtime,
             replicas=built.replicas,
+            needs_shapes=built.needs_shapes,
         )
         exchange.answer(pb.Response(compile=compiled))
 

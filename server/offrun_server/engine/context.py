@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Coroutine
 from typing import Any, TypeAlias
 
-from offrun import InvalidArgument, ResourceExhausted
+from offrun import InvalidArgument
+from offrun._limits import Limits
 from offrun._wire.messages import Attachment
 from offrun._wire.regions import Region, RegionPool
 from offrun._wire.tensors import Layout, read_layout
@@ -20,15 +21,13 @@ Rest: TypeAlias = Coroutine[Any, Any, None] | None
 @dataclasses.dataclass(frozen=True)
 class Context:
     supervisor: Supervisor
-    max_request_bytes: int
+    limits: Limits
     allow_native_code: bool
     regions: RegionPool = dataclasses.field(default_factory=RegionPool)
 
     def check_size(self, size: int, what: str) -> None:
-        if size > self.max_request_bytes:
-            raise ResourceExhausted(
-                f"{what} is {size} bytes, but the server's --max-request-bytes is {self.max_request_bytes}"
-            )
+        if size > self.limits.max_request_bytes:
+            raise self.limits.refusal("max_request_bytes", f"{what} is {size} bytes")
 
     def layout(self, tensor: tensor_pb2.Tensor, attachment: Attachment, what: str) -> Layout:
         if tensor.data:
@@ -40,4 +39,4 @@ class Context:
 
     def region(self, size: int, room: int = 0) -> Region:
         """Scratch memory that holds other clients' old data past `size`, so it must never be shared with one."""
-        return Region(self.regions.take(max(size, min(room, self.max_request_bytes))), size, self.regions)
+        return Region(self.regions.take(max(size, min(room, self.limits.max_request_bytes))), size, self.regions)

@@ -1,17 +1,21 @@
 """The engine's whole interface: a request goes in, and its response goes to a sink."""
 
 import asyncio
+import dataclasses
+import itertools
 import logging
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeAlias
 
 from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
 from offrun._array_ops import MAX_RANK
+from offrun._errors import error_for
+from offrun._limits import Limits
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment
 from offrun._wire.regions import INLINE_BYTES
 from offrun.v1 import execution_pb2 as pb
 
-from ..settings import Settings
+from ..runtimes import RuntimeSettings
 from ..workers.heap import Heap
 from ..workers.pacing import Pacer
 from ..workers.supervisor import Supervisor
@@ -20,23 +24,30 @@ from .context import Context, Rest
 from .exchange import Exchange, Sink
 from .executables import MAX_SHAPES
 from .leases import Lease, Leases
+from .roles import Role
 from .running import Running
 from .storing import Storing
 
 log = logging.getLogger("offrun")
 
 
+# For requests made in this process: above any id that a stream on the same lease would use.
+request_ids = itertools.count(1 << 63)
+
+Handler: TypeAlias = Callable[[Exchange], Rest]
+
+
 class Engine:
-    def __init__(self, settings: Settings) -> None:
-        self.pacer = Pacer(asyncio.get_running_loop())
-        self.supervisor = Supervisor(settings.runtimes, self.pacer)
-        self.context = Context(self.supervisor, settings.max_request_bytes, settings.runtimes.allow_native_code)
+    def __init__(self, runtimes: RuntimeSettings, limits: Limits, pacer: Pacer) -> None:
+        self.pacer = pacer
+        self.supervisor = Supervisor(runtimes, pacer)
+        self.context = Context(self.supervisor, limits, runtimes.allow_native_code)
         self.leases = Leases()
         self.draining = False
         self.heap = Heap()
         self._tasks: set[asyncio.Task[None]] = set()
         compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
-        self._handlers: dict[str | None, Callable[[Exchange], Rest]] = {
+        for_programs: dict[str | None, Handler] = {
             "compile": compiling.compile,
             "specialize": compiling.specialize,
             "source": compiling.source,
@@ -50,10 +61,14 @@ class Engine:
             "fetch": storing.fetch,
             "derive": storing.derive,
             "move_data": storing.move_data,
-            "release": self._release,
-            "info": self._info,
-            None: self._unknown,
         }
+        self._handlers: dict[str | None, tuple[Role, Handler]] = {}
+        self.add_handlers(Role.RUN, for_programs)
+        self.add_handlers(Role.CALL, {"release": self._release, "info": self._info, None: self._unknown})
+
+    def add_handlers(self, needed: Role, handlers: Mapping[str | None, Handler]) -> None:
+        """Each goes by its request's field in `Request`."""
+        self._handlers.update((kind, (needed, handler)) for kind, handler in handlers.items())
 
     def accept(self, lease: Lease, request: pb.Request, attachment: Attachment, sink: Sink) -> Exchange:
         self.heap.note_use()
@@ -74,7 +89,11 @@ class Engine:
         try:
             if self.draining or lease.ended:
                 raise Unavailable("the server is shutting down" if self.draining else "the client has closed")
-            rest = self._handlers[request.WhichOneof("call")](exchange)
+            kind = request.WhichOneof("call")
+            needed, handler = self._handlers[kind]
+            if lease.role < needed:
+                lease.role.require(needed, str(kind))
+            rest = handler(exchange)
         except Exception as error:
             _fail(exchange, error)
         else:
@@ -83,6 +102,27 @@ class Engine:
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
         return exchange
+
+    async def ask(
+        self, lease: Lease, request: pb.Request, attachment: Attachment = b""
+    ) -> tuple[pb.Response, Attachment]:
+        """`accept` for a caller in this process. It numbers the request, and raises the response's error."""
+        done: asyncio.Future[tuple[bytes, Attachment]] = asyncio.get_running_loop().create_future()
+
+        def sink(request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
+            if not done.done():
+                done.set_result((response, attachment))
+
+        request.id = next(request_ids)
+        exchange = self.accept(lease, request, attachment, sink)
+        try:
+            serialized, attachment = await done
+        finally:
+            exchange.abandon()  # The caller may have been cancelled.
+        response = pb.Response.FromString(serialized)
+        if response.HasField("error"):
+            raise error_for(response.error.reason, response.error.message)
+        return response, attachment
 
     async def drain(self) -> None:
         """Refuse new requests, and return once every accepted one has its answer."""
@@ -121,7 +161,7 @@ class Engine:
             version=__version__,
             runtimes=await asyncio.gather(*map(describe, names)),
             limits={
-                "max_request_bytes": self.context.max_request_bytes,
+                **dataclasses.asdict(self.context.limits),
                 "max_unary_bytes": MAX_MESSAGE_BYTES,
                 "max_rank": MAX_RANK,
                 "max_compiled_shapes": MAX_SHAPES,

@@ -9,6 +9,7 @@ from typing import TypeVar
 from offrun import InvalidArgument, NotFound, Unavailable
 
 from .exchange import Exchange
+from .roles import Role
 
 T = TypeVar("T")
 
@@ -20,8 +21,9 @@ _server_handles = itertools.count(_FIRST_SERVER_HANDLE)
 
 
 class Lease:
-    def __init__(self, lease_id: str, on_end: Callable[["Lease"], None]) -> None:
+    def __init__(self, lease_id: str, role: Role, on_end: Callable[["Lease"], None]) -> None:
         self.id = lease_id
+        self.role = role  # That of the token which opened it, and so of its same-host ticket.
         self.ticket, self.proof = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
         self.ended = False
         self.exchanges: dict[int, Exchange] = {}
@@ -92,23 +94,24 @@ class Leases:
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def open(self) -> Lease:
-        lease = Lease(f"{self._server}-{secrets.token_hex(20)}", self._forget)
+    def open(self, role: Role) -> Lease:
+        lease = Lease(f"{self._server}-{secrets.token_hex(20)}", role, self._forget)
         self._by_id[lease.id] = self._by_ticket[lease.ticket] = lease
         return lease
 
-    def find(self, lease_id: str) -> Lease:
+    def find(self, lease_id: str, role: Role) -> Lease:
         if lease_id not in self._by_id:
             raise NotFound(f"there is no such lease: {self._fate(lease_id)}. A Compile with no lease opens one")
+        role.require(self._by_id[lease_id].role, "this lease")
         return self._by_id[lease_id]
 
     def find_by_ticket(self, ticket: str) -> Lease | None:
         return self._by_ticket.get(ticket)
 
-    def join(self, lease_id: str, last_handle: int) -> Lease:
+    def join(self, lease_id: str, last_handle: int, role: Role) -> Lease:
         if lease_id in self._by_id:
-            return self._by_id[lease_id]
-        lease = self.open()
+            return self.find(lease_id, role)
+        lease = self.open(role)
         if lease_id:
             lease.predecessor = last_handle, self._fate(lease_id)
         return lease

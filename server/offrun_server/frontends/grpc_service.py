@@ -15,6 +15,7 @@ from offrun._wire.messages import ProtocolError
 from offrun.v1 import execution_pb2 as pb
 
 from ..engine.engine import Engine
+from ..engine.roles import Role
 from . import unary
 from .same_host import SameHostListener
 from .stream import Stream, read_hello
@@ -65,7 +66,7 @@ class ExecutionService:
                 if kind == "info":
                     return (await self._engine.info(message)).SerializeToString()
                 lease_id = dict(context.invocation_metadata() or ()).get("offrun-lease")
-                return (await unary.call(self._engine, kind, message, lease_id)).SerializeToString()  # type: ignore[no-any-return]
+                return (await unary.call(self._engine, kind, message, lease_id, Role.PUBLISH)).SerializeToString()  # type: ignore[no-any-return]
             except Error as error:
                 await abort(context, error)
 
@@ -96,7 +97,7 @@ class _Pump:
     async def run(
         self, hello: pb.Hello, same_host: SameHostListener, streams: dict[Stream, Callable[[], None]]
     ) -> None:
-        lease = self._engine.leases.join(hello.lease, hello.last_handle)
+        lease = self._engine.leases.join(hello.lease, hello.last_handle, Role.PUBLISH)
         async with anyio.create_task_group() as group:
             stream = Stream(self._engine, lease, hello, None, self._has_output.set, self._finish)
             streams[stream] = self._finish

@@ -55,7 +55,7 @@ class Stream:
         return any(each.sink == self._answer and not each.answered for each in self._lease.exchanges.values())
 
     def welcome(self, offer: pb.SameHostOffer | None, lease_id: str = "") -> bytes:
-        limit = self._engine.context.max_request_bytes
+        limit = self._engine.context.limits.max_request_bytes
         welcome = pb.Welcome(
             lease=lease_id, same_host=offer, shared_memory=self._shares_memory, max_request_bytes=limit
         )

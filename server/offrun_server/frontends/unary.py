@@ -1,12 +1,9 @@
 """Translates a unary RPC, whose tensors carry their own bytes, to the engine's request and back."""
 
-import asyncio
-import itertools
 from typing import Any
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted
 from offrun._dtypes import format_type
-from offrun._errors import error_for
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, memory_of
 from offrun._wire.regions import INLINE_BYTES
 from offrun._wire.tensors import Payload, read_layout
@@ -14,21 +11,19 @@ from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..engine.engine import Engine
-from ..engine.leases import UNARY_SECONDS, Lease
-
-# Above any id that a stream on the same lease would use.
-_request_ids = itertools.count(1 << 63)
+from ..engine.leases import UNARY_SECONDS
+from ..engine.roles import Role
 
 
-async def call(engine: Engine, kind: str, message: Any, lease_id: str | None) -> Any:
+async def call(engine: Engine, kind: str, message: Any, lease_id: str | None, role: Role) -> Any:
     """`kind` is the request's field in `Request`."""
     if not lease_id and kind != "compile":
         raise NotFound("the call has no `offrun-lease` metadata; send the lease that Compile returned")
-    lease = engine.leases.find(lease_id) if lease_id else engine.leases.open()
+    lease = engine.leases.find(lease_id, role) if lease_id else engine.leases.open(role)
     lease.hold()
     try:
-        request = pb.Request(id=next(_request_ids), **{kind: message})
-        response, attachment = await _exchange(engine, lease, request, _gather_bytes(engine, request))
+        request = pb.Request(**{kind: message})
+        response, attachment = await engine.ask(lease, request, _gather_bytes(engine, request))
     except BaseException:
         if not lease_id:  # Its id never reached the client.
             lease.end()
@@ -38,25 +33,6 @@ async def call(engine: Engine, kind: str, message: Any, lease_id: str | None) ->
     _scatter_bytes(response, attachment)
     result = response.WhichOneof("result")
     return getattr(response, result) if result else pb.Empty()
-
-
-async def _exchange(
-    engine: Engine, lease: Lease, request: pb.Request, attachment: Attachment
-) -> tuple[pb.Response, Attachment]:
-    done: asyncio.Future[tuple[pb.Response, Attachment]] = asyncio.get_running_loop().create_future()
-
-    def sink(request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
-        if not done.done():
-            done.set_result((pb.Response.FromString(response), attachment))
-
-    exchange = engine.accept(lease, request, attachment, sink)
-    try:
-        response, attachment = await done
-    finally:
-        exchange.abandon()  # gRPC cancels this task when the deadline passes or the client goes.
-    if response.HasField("error"):
-        raise error_for(response.error.reason, response.error.message)
-    return response, attachment
 
 
 def _gather_bytes(engine: Engine, request: pb.Request) -> Attachment:

@@ -27,13 +27,17 @@ class Pacer:
         try:
             handle(message)
         finally:
-            self._gathering = False
             self._write()
 
     def _write(self) -> None:
-        writes, self._writes = self._writes, []
-        for write in writes:
-            write()
+        self._gathering = True  # A write may give rise to another, as when it starts a batch.
+        try:
+            while self._writes:
+                writes, self._writes = self._writes, []
+                for write in writes:
+                    write()
+        finally:
+            self._gathering = False
 
     def expect(self) -> None:
         """A message is likely soon, so keep the loop from sleeping for `POLL_SECONDS`."""

@@ -1,0 +1,1 @@
+"""Published models: their directory, their versions and their queues."""
