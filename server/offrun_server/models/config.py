@@ -60,6 +60,8 @@ class TritonSettings:
     # From `version_policy`: serve only the newest so many, of all versions or of `specific`. None is no policy.
     serve_newest: int | None = None
     specific: frozenset[int] | None = None
+    # The whole file as a serialized ModelConfig, since clients read `format` and `parameters` back.
+    source: bytes = b""
 
 
 class Config(NamedTuple):
