@@ -13,9 +13,12 @@ PACKAGE_ROOTS = {"offrun": PROTOS.parent / "client", "offrun_server": PROTOS.par
 
 def generate(out: Path) -> None:
     for proto in sorted(PROTOS.rglob("*.proto")):
-        kinds = ["python", "pyi"] + ["grpc_python"] * ("\nservice " in proto.read_text())
+        kinds = ["python", "pyi"] + ["grpc_python"] * (proto.name == "execution.proto")
         if protoc.main(["protoc", f"-I{PROTOS}", *(f"--{kind}_out={out}" for kind in kinds), str(proto)]):
             sys.exit(f"protoc failed on {proto}")
+    # tritonclient and kserve define `inference.*` too, and two definitions in the default pool cannot share a process.
+    stub = out / "offrun_server/models/inference_pb2.py"
+    stub.write_text(stub.read_text().replace("_descriptor_pool.Default()", "_descriptor_pool.DescriptorPool()"))
 
 
 def main() -> None:
