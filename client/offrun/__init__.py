@@ -6,6 +6,7 @@ from ._api.client import Client, RuntimeInfo, ServerInfo
 from ._api.executable import Executable
 from ._api.execution import ExecuteContext, Execution
 from ._api.loaded import LoadedExecutable
+from ._api.model import Model, ModelInfo
 from ._blocking import connect, local
 from ._errors import (
     BufferLost,
@@ -39,6 +40,8 @@ __all__ = [
     "Execution",
     "InvalidArgument",
     "LoadedExecutable",
+    "Model",
+    "ModelInfo",
     "NotFound",
     "Outputs",
     "PermissionDenied",

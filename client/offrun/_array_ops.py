@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,11 @@ def move_data(target: Array, source: Array, movements: Array) -> None:
     continues_run = (np.diff(movements, axis=0) == (1, 1, 0, 0, 0)).all(axis=1)
     starts = np.flatnonzero(np.concatenate([[True], ~continues_run]))
     runs = np.column_stack([movements[starts], np.diff(starts, append=len(movements))]).tolist()
+    move_runs(target, source, runs)
 
+
+def move_runs(target: Array, source: Array, runs: Sequence[Sequence[int]]) -> None:
+    """`move_data` without its checks. A run is a movement, and the number of samples in a row that make it."""
     pieces: Iterable[Array] = (
         source[sample : sample + count, ..., start : start + length] for sample, _, start, _, length, count in runs
     )

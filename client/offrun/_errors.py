@@ -31,7 +31,7 @@ class Unsupported(Error):
 
 
 class NotFound(Error):
-    """The handle was freed, its lease has ended, or it belongs to another client."""
+    """There is no such model or version; or the handle was freed, has outlived its lease or is another client's."""
 
     reason = status = "NOT_FOUND"
 

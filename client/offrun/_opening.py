@@ -3,8 +3,11 @@
 import contextlib
 import importlib.util
 import os
+import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,9 +67,12 @@ class _PrivateServer:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         require_server_extra()
+        # Unless it is given a directory, its models last only as long as it does.
+        self._models = os.path.join(tempfile.gettempdir(), f"offrun-{secrets.token_hex(16)}")
         self._process = subprocess.Popen(
             # -P, or a file such as jax.py in the working directory would be imported.
             [sys.executable, "-P", "-m", "offrun", "serve", "--private", *map(os.fspath, arguments)],
+            env=os.environ | {"OFFRUN_MODELS": self._models},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the caller, and must leave the client usable.
@@ -87,3 +93,4 @@ class _PrivateServer:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self._process.kill()
+        shutil.rmtree(self._models, ignore_errors=True)

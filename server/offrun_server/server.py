@@ -23,6 +23,7 @@ from .engine.engine import Engine
 from .engine.roles import Role
 from .frontends import access, same_host
 from .frontends.grpc_service import SERVICE, ExecutionService
+from .models.models import Models
 from .settings import Settings
 from .workers.pacing import Pacer
 
@@ -55,9 +56,11 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 async def _serve(settings: Settings) -> None:
     tokens = [] if settings.private else access.load_tokens(settings)
     engine = Engine(settings.runtimes, settings.limits, Pacer(asyncio.get_running_loop()))
+    models = Models(engine, settings)
     gc.freeze()  # Or each full collection would pause calls to walk every imported module.
     with (
         contextlib.closing(engine),
+        contextlib.closing(models),
         same_host.listen(engine) as listener,
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals,
     ):
@@ -72,6 +75,7 @@ async def _serve(settings: Settings) -> None:
                     group.start_soon(_cancel_on_signal, signals, group.cancel_scope)
                     await engine.drain()
                     group.cancel_scope.cancel()
+            models.engine.supervisor.stop()
             engine.supervisor.stop()  # Whatever is still running gets its error while the streams are open.
             await asyncio.sleep(0.01)
     log.info("stopped")

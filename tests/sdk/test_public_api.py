@@ -15,7 +15,7 @@ def test_the_public_names_are_these_and_each_has_a_docstring():
     assert set(offrun.__all__) - errors == {
         *("Buffer", "Client", "CompileOptions", "Error", "Executable", "ExecuteContext", "Execution"),
         *("LoadedExecutable", "Outputs", "RuntimeInfo", "ServerInfo", "Tensor", "TensorSpec", "TvmGraph"),
-        *("__version__", "aio", "connect", "local"),
+        *("Model", "ModelInfo", "__version__", "aio", "connect", "local"),
     }
     assert [name for name in offrun.__all__ if not inspect.getdoc(getattr(offrun, name))] == []
 

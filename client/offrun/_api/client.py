@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from .._array_ops import checked_shape
+from .._errors import InvalidArgument
 from .._programs.options import CompileOptions
 from .._programs.reading import read_program
 from .._programs.weights import Params
@@ -16,6 +17,7 @@ from ..v1 import execution_pb2 as pb
 from .buffer import Buffer, derive, fetch_all, put_all
 from .executable import Executable
 from .execution import ExecuteContext
+from .model import Model, ModelInfo, model_request, publish_request, read_model_info
 from .prng import key_bits, with_keys
 from .remote import Async, Blocking, Mode, Remote, operation
 
@@ -134,6 +136,60 @@ class Client(Remote[Mode]):
         from .jit import JitFunction
 
         return JitFunction(self, fn, static_argnums, static_argnames, donate_argnums, device, fetch, runtime)
+
+    @operation
+    async def publish(
+        self,
+        name: str,
+        executable: "Executable[Mode]",
+        batching: bool = False,
+        max_batch_size: int = 32,
+        buckets: Mapping[str, Iterable[int]] | None = None,
+        pad: Mapping[str, float] | None = None,
+        check_batching: bool = True,
+        device: str | None = None,
+        instances: int = 1,
+    ) -> int:
+        """Store an executable as a model's next version, and return its number once it serves.
+
+        With `batching`, calls that wait share a run, merged along their first axis. `buckets` gives the sizes that a
+        named dimension is padded to, and `pad` an input's padding if that is not 0. `check_batching` refuses a program
+        whose results that would change. `instances` is how many runs may go on at once.
+        """
+        if not isinstance(executable, Executable):
+            raise InvalidArgument(f"publish takes an Executable from compile, not a {type(executable).__name__}")
+        request = publish_request(
+            name,
+            buckets,
+            pad,
+            executable=executable._handle.within(self._session),
+            batching=batching,
+            max_batch_size=max_batch_size,
+            check_batching=check_batching,
+            device=device,
+            instances=instances,
+        )
+        call = await self._session.ask(pb.Request(publish=request), timeout=self._session.timeout)
+        return call.result().model.version
+
+    @operation
+    async def unpublish(self, name: str, version: int | None = None) -> None:
+        """Delete a model, or one version of it. Without its newest version, it serves the one before."""
+        await self._session.ask(pb.Request(unpublish=model_request(name, version)), timeout=self._session.timeout)
+
+    @operation
+    async def model(self, name: str, version: int | None = None) -> "Model[Mode]":
+        """A published model, once it has loaded. With no `version` it follows the newest."""
+        model: Model[Mode] = Model(self._session, model_request(name, version))
+        await model._refresh()
+        return model
+
+    @operation
+    async def models(self) -> list[ModelInfo]:
+        """Every stored version of every model, and its state."""
+        request = pb.Request(list_models=pb.Empty())
+        call = await self._session.ask(request, timeout=self._session.timeout, repeatable=True)
+        return [read_model_info(info) for info in call.result().models.models]
 
     @operation
     async def create_context(self, runtime: str | None = None) -> "ExecuteContext[Mode]":

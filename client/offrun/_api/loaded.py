@@ -1,8 +1,5 @@
 """An executable on a device."""
 
-import copy
-import dataclasses
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,47 +7,27 @@ import numpy as np
 from .._dtypes import Array, format_type
 from .._errors import InvalidArgument
 from .._programs.weights import Params, named_weights
-from .._session import Handle, Prepared, checked_timeout
-from .._signature import Specs, TensorSpec
+from .._session import Handle
+from .._signature import Specs
 from .._tensor import Outputs, Tensor, as_array
-from .._trees import split_arguments
-from .._wire.tensors import Packing, Payload, read_layout
+from .._wire.tensors import read_layout
 from ..v1 import execution_pb2 as pb
+from ..v1 import tensor_pb2
 from .buffer import Arguments, pack
+from .calling import Calling, Signature
 from .execution import Execution, Target
 from .remote import Mode, Owned, operation
 from .results import read_outputs, take_memory
 
-_MAX_PLANS = 256
-_UNCHANGED: Any = object()
 
-
-@dataclasses.dataclass(slots=True)
-class _Plan:
-    """A checked request for arguments of certain names and types. Later calls with the same need only its bytes."""
-
-    request: Prepared
-    packing: Packing
-
-
-class LoadedExecutable(Owned[Mode]):
+class LoadedExecutable(Owned[Mode], Calling[Mode]):
     """Call it, or use `set_input`, `execute` and `fetch_output`. Neither way disturbs the other."""
 
     def __init__(self, handle: Handle, inputs: Specs, outputs: Specs, devices: tuple[str, ...]) -> None:
-        super().__init__(handle)
         self._target = Target(handle, inputs, outputs, devices)
-        self._timeout = self._session.timeout
-        self._selected: tuple[int, ...] = ()
-        self._plans: dict[object, _Plan] = {}
+        Owned.__init__(self, handle)
+        Calling.__init__(self, handle.session, Signature(inputs, outputs, self._target.weights))
         self._fetched_bytes: dict[int, int] = {}
-
-    @property
-    def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._target.inputs.required
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._target.outputs.specs
 
     @property
     def device(self) -> str:
@@ -61,57 +38,20 @@ class LoadedExecutable(Owned[Mode]):
         """One for each replica."""
         return self._target.devices
 
-    def with_options(
-        self, *, timeout: float | None = _UNCHANGED, outputs: Iterable[str | int] | str | None = _UNCHANGED
-    ) -> "LoadedExecutable[Mode]":
-        """A view of the same handle with another timeout, or whose calls return only some `outputs`."""
-        view = copy.copy(self)
-        if timeout is not _UNCHANGED:
-            view._timeout = checked_timeout(timeout)
-        if outputs is None:
-            view._selected = ()
-        elif outputs is not _UNCHANGED:
-            view._selected = tuple(self._target.outputs.indices([outputs] if isinstance(outputs, str) else outputs))
-            if not view._selected:
-                raise InvalidArgument("outputs is empty; name at least one, or pass None for all")
-        return view
-
     @operation
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Outputs:
         """Run in one round trip. Inputs go by position, by keyword or as one mapping."""
-        values = (*args, *kwargs.values())
-        types = tuple([(value.dtype, value.shape) if type(value) is np.ndarray else None for value in values])
-        plan = self._plans.get((self._selected, tuple(kwargs), types))
-        if plan is not None and not self._handle.deleted:
-            payload, repeatable = Payload(values, plan.packing), True
-        else:
-            plan, payload, repeatable = self._plan(args, kwargs)
-        call = await self._session.ask(plan.request, payload, timeout=self._timeout, repeatable=repeatable)
-        if len(call.attachment) != plan.request.expected_bytes:
-            request = pb.Request.FromString(plan.request.body)
-            request.expected_bytes = len(call.attachment)
-            plan.request = Prepared.of(request)
-        return read_outputs(call)
+        return read_outputs(await self._call(args, kwargs))
 
-    def _plan(self, args: tuple[Any, ...], kwargs: Mapping[Any, Any]) -> tuple[_Plan, Payload, bool]:
-        number, target = self._number, self._target
-        args, kwargs = split_arguments(args, kwargs)
-        indices = target.inputs.bind([None] * len(args) + list(kwargs), target.weights)
-        arguments = Arguments(self._session, target.inputs, indices, [*args, *kwargs.values()])
-        key = (self._selected, tuple(kwargs), arguments.types)
-        if not arguments.has_buffers and (plan := self._plans.get(key)):
-            return plan, Payload(arguments.values, plan.packing), True  # type: ignore[arg-type]
+    def _call_request(self, values: list[tensor_pb2.Value]) -> pb.Request:
+        execute = pb.ExecuteRequest(loaded=self._number, inputs=values, outputs=self._selected, call=True)
+        return pb.Request(execute=execute)
 
-        values, payload = pack([arguments.check()])
-        outputs = [self.outputs[index] for index in self._selected]
-        execute = pb.ExecuteRequest(loaded=number, inputs=values, outputs=[spec.name for spec in outputs], call=True)
-        expected = sum(spec.nbytes or 0 for spec in outputs or self.outputs)
-        plan = _Plan(Prepared.of(pb.Request(execute=execute, expected_bytes=expected)), payload.packing)
-        if not arguments.has_buffers:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-        return plan, payload, not arguments.has_buffers
+    @operation
+    async def delete(self) -> None:
+        """Free it now. Runs that were already given it are not affected."""
+        await self._handle.delete()
+        self._signature.plans.clear()
 
     @operation
     async def set_input(self, name: str | int, value: Any) -> None:
@@ -136,7 +76,7 @@ class LoadedExecutable(Owned[Mode]):
         request = pb.Request(load_params=pb.LoadParamsRequest(loaded=self._number, params=values))
         await self._session.ask(request, payload, timeout=self._timeout)
         self._target.weights.update(zip(arguments.indices, arguments.types, strict=True))
-        self._plans.clear()
+        self._signature.plans.clear()
 
     @operation
     async def execute(self) -> None:

@@ -41,6 +41,7 @@ class Engine:
     def __init__(self, runtimes: RuntimeSettings, limits: Limits, pacer: Pacer) -> None:
         self.pacer = pacer
         self.supervisor = Supervisor(runtimes, pacer)
+        self.supervisors = [self.supervisor]  # Those that `info` counts: with published models, there are two.
         self.context = Context(self.supervisor, limits, runtimes.allow_native_code)
         self.leases = Leases()
         self.draining = False
@@ -119,10 +120,7 @@ class Engine:
             serialized, attachment = await done
         finally:
             exchange.abandon()  # The caller may have been cancelled.
-        response = pb.Response.FromString(serialized)
-        if response.HasField("error"):
-            raise error_for(response.error.reason, response.error.message)
-        return response, attachment
+        return parsed_response(serialized), attachment
 
     async def drain(self) -> None:
         """Refuse new requests, and return once every accepted one has its answer."""
@@ -166,14 +164,22 @@ class Engine:
                 "max_rank": MAX_RANK,
                 "max_compiled_shapes": MAX_SHAPES,
             },
-            memory_in_use=supervisor.bytes_in_use,
+            memory_in_use=sum(each.bytes_in_use for each in self.supervisors),
             leases=len(self.leases),
-            compiles=supervisor.compiles,
-            cache_hits=supervisor.cache_hits,
+            compiles=sum(each.compiles for each in self.supervisors),
+            cache_hits=sum(each.cache_hits for each in self.supervisors),
         )
 
     def _unknown(self, exchange: Exchange) -> None:
         raise Unsupported(f"this server, version {__version__}, does not know that kind of request")
+
+
+def parsed_response(serialized: bytes) -> pb.Response:
+    """It raises the response's error."""
+    response = pb.Response.FromString(serialized)
+    if response.HasField("error"):
+        raise error_for(response.error.reason, response.error.message)
+    return response
 
 
 async def _finish(exchange: Exchange, rest: Coroutine[Any, Any, None]) -> None:

@@ -78,6 +78,7 @@ class Worker:
         self.alive = True
         self.fate = ""
         self.bytes_in_use = 0
+        self.on_crash: Callable[[Worker], None] = lambda worker: None
         self.numbers = itertools.count(1)
         self._loop, self._pacer = asyncio.get_running_loop(), pacer
         self._jobs: dict[int, _Job] = {}
@@ -217,6 +218,7 @@ class Worker:
                 f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
             )
             log.error("%s %d for runtime %s %s", self.role, self._process.pid, self.runtime, self.fate)
+            self.on_crash(self)
         self._control.close()
         for thread in self._threads:
             thread.pipe.close()

@@ -1,7 +1,8 @@
 """Starts workers and compilers when they are first needed, and again after they die."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from offrun import Error, Unsupported, _platform
 from offrun._wire.messages import Attachment
@@ -20,6 +21,8 @@ class Supervisor:
         self.providers = find_providers(settings)
         self.installed = [name for name, provider in self.providers.items() if provider.installed]
         self.compiles = self.cache_hits = 0
+        self.restarts: Counter[str] = Counter()
+        self.crash_listeners: list[Callable[[str], None]] = []
         self._settings, self._pacer = settings, pacer
         self._workers: dict[str, Worker] = {}
         self._described: dict[str, pb.RuntimeInfo] = {}
@@ -43,7 +46,13 @@ class Supervisor:
         worker = self._workers.get(runtime)
         if worker is None or not worker.alive:
             worker = self._workers[runtime] = Worker("worker", runtime, self._settings, self._pacer)
+            worker.on_crash = self._on_crash
         return worker
+
+    def _on_crash(self, worker: Worker) -> None:
+        self.restarts[worker.runtime] += 1
+        for listener in self.crash_listeners:
+            listener(worker.runtime)
 
     async def describe(self, runtime: str) -> pb.RuntimeInfo:
         if runtime not in self._described:

@@ -1,0 +1,69 @@
+"""Reads a stored version: its settings, and the program that its files make."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from offrun import InvalidArgument, TvmGraph
+from offrun._programs.reading import read_program
+from offrun._programs.source import Source
+
+from . import triton
+from .config import Config, Options, read_toml
+from .directory import PROGRAM_SUFFIXES, TOML, Stored
+
+_TVM_LIBRARIES = (".so", ".tar")
+_WEIGHTS = (".safetensors", ".npz")
+_NOT_PROGRAMS = (*_WEIGHTS, ".params", ".json", ".toml", ".pbtxt", ".md", ".yaml", ".yml", "data", "~")
+
+
+def read_config(name: str, stored: Stored) -> Config:
+    path = stored.config
+    if path is None:
+        return Config(Options())
+    if path.name != TOML:
+        return triton.read_config(path, name)
+    return read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
+
+
+def read_source(stored: Stored, options: Options) -> Source:
+    program = _named(stored, options.program) or stored.folder / _find_program(stored.files)
+    graph, params = _named(stored, options.graph), _named(stored, options.params)
+    if program.suffix in _TVM_LIBRARIES:
+        graph, params = graph or _only(stored, (".json",), "graph"), params or _only(stored, (".params",), "params")
+        source, params = TvmGraph(program, graph, params).to_source(), None
+    else:
+        source = read_program(program)
+        # These two hold their own weights, and a download often has the same ones beside it in another format.
+        if program.suffix not in (".onnx", ".offrun"):
+            params = params or _only(stored, _WEIGHTS, "params")
+    source.amended(options.runtime, params, None, options.input_names, options.output_names)
+    if options.threads is not None:
+        source.settings.options.runtime_options["threads"] = str(options.threads)
+    return source
+
+
+def _named(stored: Stored, file: str | None) -> Path | None:
+    if file is None:
+        return None
+    if PurePath(file).is_absolute() or ".." in PurePath(file).parts or not (stored.folder / file).exists():
+        raise InvalidArgument(f"the settings name {file!r}, but the version's folder holds {list(stored.files)}")
+    return stored.folder / file
+
+
+def _find_program(files: Sequence[str]) -> str:
+    known = [file for file in files if file.endswith(PROGRAM_SUFFIXES)]
+    candidates = known or [file for file in files if not file.endswith(_NOT_PROGRAMS)]
+    if len(candidates) > 1:
+        candidates = [file for file in candidates if PurePath(file).stem == "model"] or candidates
+    if not candidates:
+        raise InvalidArgument(f"there is no program among the files {list(files)}")
+    if len(candidates) > 1:
+        raise InvalidArgument(f"any of {candidates} could be the program; set `program` in {TOML}")
+    return candidates[0]
+
+
+def _only(stored: Stored, suffixes: tuple[str, ...], key: str) -> Path | None:
+    candidates = [file for file in stored.files if file.endswith(suffixes)]
+    if len(candidates) > 1:
+        raise InvalidArgument(f"any of {candidates} could be the {key}; set `{key}` in {TOML}")
+    return stored.folder / candidates[0] if candidates else None

@@ -1,0 +1,198 @@
+"""The model directory on disk. Everything here blocks, and several servers may share one directory."""
+
+import contextlib
+import errno
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from offrun import Error, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted
+
+TOML, PBTXT = "model.toml", "config.pbtxt"
+# What marks a file as a program where it has no folder to itself.
+PROGRAM_SUFFIXES = (".offrun", ".onnx", ".mlir", ".mlirbc", ".stablehlo", ".hlo", ".pb", ".jax", ".so", ".tar")
+
+_NUMBER = re.compile(r"[1-9][0-9]{0,17}")
+_RETIRED = re.compile(r"\.retired-([0-9]+)")
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Stored(NamedTuple):
+    """One version's files. `stamp` changes whenever they do."""
+
+    folder: Path
+    files: tuple[str, ...]
+    config: Path | None
+    stamp: frozenset[tuple[str, int, int, int]]
+
+    @property
+    def age(self) -> float:
+        return time.time() - max((changed for *_, changed in self.stamp), default=0) / 1e9
+
+
+def is_name(name: str) -> bool:
+    return name.isprintable() and re.fullmatch(r"[^./\\][^/\\]*", name) is not None and len(name.encode()) <= 200
+
+
+def check_name(name: str) -> str:
+    if not is_name(name):
+        raise InvalidArgument(
+            f"{name[:220]!r} cannot be a model's name, which is 1 to 200 bytes of printable text "
+            "with no slash, backslash or leading dot"
+        )
+    return name
+
+
+class Directory:
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+        if self._root.exists() and not self._root.is_dir():
+            raise InvalidArgument(f"{root} is a file, but MODELS must be the directory that holds the models")
+
+    def names(self) -> set[str]:
+        found = [Path(entry.name).stem if _is_program(entry) else entry.name for entry in self._models_entries()]
+        return set(filter(is_name, found))
+
+    def versions(self, name: str) -> dict[int, Stored]:
+        """NAME/3/ is version 3. A program at NAME/FILE, or at NAME.SUFFIX, is version 1."""
+        folder = self._folder(name)
+        entries = _entries(folder)
+        shared = next((folder / file for file in (TOML, PBTXT) if (folder / file).is_file()), None)
+        found = {int(entry.name): describe(Path(entry), shared) for entry in entries if _is_version(entry)}
+        if 1 not in found:
+            if any(map(_is_program, entries)):
+                found[1] = describe(folder, shared)
+            elif loose := [name + end for end in PROGRAM_SUFFIXES if os.path.isfile(self._root / (name + end))]:
+                found[1] = Stored(self._root, tuple(loose), None, _stamp([self._root / file for file in loose]))
+        return found
+
+    @contextlib.contextmanager
+    def staging(self, name: str) -> Iterator[Path]:
+        """A hidden folder in which to write a version. Unless it is committed, it goes."""
+        folder = self._folder(name)
+        staged = folder / f".staging-{secrets.token_hex(8)}"
+        try:
+            with writing():
+                for each in (self._root, folder, staged):
+                    each.mkdir(0o700, parents=True, exist_ok=True)
+                self._clear_abandoned(folder)
+            yield staged
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # Only if this was to be the first version.
+
+    def commit(self, name: str, staged: Path) -> int:
+        """Make it the next version. The rename is the one step that others can see."""
+        with writing():
+            for path in [*staged.iterdir(), staged]:
+                path.chmod(0o700 if path is staged else 0o600)
+                _sync(path)
+            while True:
+                number = self._last_number(name) + 1
+                try:
+                    staged.rename(staged.parent / str(number))
+                    break
+                except OSError as error:  # Another server took the number.
+                    if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                        raise
+            _sync(staged.parent)
+            _sync(self._root)
+        return number
+
+    def remove(self, name: str, number: int) -> None:
+        """0 is every version."""
+        folder, stored = self._folder(name), self.versions(name)
+        numbers = [number] if number else sorted(stored)
+        if not numbers or numbers[0] not in stored:
+            raise NotFound(f"model {name!r} has no version {number}" if stored else f"there is no model {name!r}")
+        if any(stored[each].folder != folder / str(each) for each in numbers):
+            raise InvalidArgument(f"version 1 of {name!r} has no numbered folder; remove its files by hand")
+        with writing():
+            # A number is never used again, or a caller who asks for it would get another program.
+            (folder / f".retired-{self._last_number(name)}").touch(0o600)
+            for each in numbers:
+                hidden = folder / f".staging-{secrets.token_hex(8)}"
+                (folder / str(each)).rename(hidden)
+                hidden.unlink() if hidden.is_symlink() else shutil.rmtree(hidden)
+            _sync(folder)
+
+    def _models_entries(self) -> list[os.DirEntry[str]]:
+        return [entry for entry in _entries(self._root) if entry.is_dir() or _is_program(entry)]
+
+    def _folder(self, name: str) -> Path:
+        folder = self._root / check_name(name)
+        # A link within the directory is how Kubernetes mounts files.
+        if folder.is_symlink() and not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self._root)):
+            raise PermissionDenied(f"{name!r} is a symbolic link that leads out of the model directory")
+        return folder
+
+    def _last_number(self, name: str) -> int:
+        names = os.listdir(self._folder(name))
+        taken = [int(each) for each in names if _NUMBER.fullmatch(each)]
+        retired = [int(found[1]) for found in map(_RETIRED.fullmatch, names) if found]
+        return max([0, *taken, *retired, *self.versions(name)])
+
+    @staticmethod
+    def _clear_abandoned(folder: Path) -> None:
+        for staged in folder.glob(".staging-*"):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - staged.lstat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(staged, ignore_errors=True)
+
+
+def describe(folder: Path, shared_config: Path | None = None) -> Stored:
+    """A version's own model.toml takes the place of the model's settings."""
+    files = tuple(sorted(entry.name for entry in _entries(folder) if not _is_version(entry)))
+    config = folder / TOML if TOML in files else shared_config
+    return Stored(folder, files, config, _stamp([*(folder / file for file in files), *filter(None, [config])]))
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind: type[Error] = PermissionDenied
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            kind = ResourceExhausted
+        raise kind(f"cannot write to the server's model directory: {error.strerror}") from None
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Any other error passes, so that a volume which fails for a moment is not taken for an empty one."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.name.startswith(".")]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _is_version(entry: os.DirEntry[str]) -> bool:
+    return _NUMBER.fullmatch(entry.name) is not None and entry.is_dir()
+
+
+def _is_program(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(PROGRAM_SUFFIXES) and entry.is_file()
+
+
+def _stamp(paths: list[Path]) -> frozenset[tuple[str, int, int, int]]:
+    stamp = set()
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            stamp.add((path.name, status.st_ino, status.st_size, status.st_mtime_ns))
+    return frozenset(stamp)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
