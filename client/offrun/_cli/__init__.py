@@ -7,12 +7,15 @@ import typer
 
 from .._errors import Error
 from .._version import __version__
+from .bench import bench
+from .doctor import doctor
+from .models import ls, publish, unpublish
 from .run import run
 from .serve import serve
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(serve)
-app.command()(run)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (serve, run, publish, unpublish, ls, bench, doctor):
+    app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -30,6 +33,9 @@ def _offrun(
 
 def main() -> None:
     try:
-        app(prog_name="offrun")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="offrun", standalone_mode=False))
+    except typer.TyperException as error:
+        print(f"offrun: {error.format_message()} (see --help)", file=sys.stderr)
+        sys.exit(2)
     except Error as error:
         sys.exit(f"offrun: {type(error).__name__}: {error}")

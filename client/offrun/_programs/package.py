@@ -32,8 +32,8 @@ def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outp
     source.settings.ClearField("runtime")
     manifest = {
         "format_version": FORMAT_VERSION,
-        "inputs": [_describe(spec) for spec in inputs],
-        "outputs": [_describe(spec) for spec in outputs],
+        "inputs": [describe_spec(spec) for spec in inputs],
+        "outputs": [describe_spec(spec) for spec in outputs],
         "files": list(source.files),
         "weights": [
             {"input": key, "dtype": array.dtype.name, "shape": array.shape} for key, array in source.params.items()
@@ -47,7 +47,7 @@ def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outp
                 archive.writestr(f"{folder}/{number}", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def _describe(spec: TensorSpec) -> dict[str, Any]:
+def describe_spec(spec: TensorSpec) -> dict[str, Any]:
     return {"name": spec.name, "dtype": None if spec.dtype is None else spec.dtype.name, "shape": spec.shape}
 
 

@@ -91,15 +91,17 @@ def encode(parcels: Iterable[Parcel]) -> Iterator[Message]:
 
 def _chunks(payload: Payload) -> Iterator[Message]:
     parts: list[memoryview] = []
-    room = CHUNK_BYTES
+    room, payload.sent = CHUNK_BYTES, 0
     for piece in payload.pieces():
         while len(piece) >= room:
             yield b"".join([field_header(_CHUNK, CHUNK_BYTES), *parts, piece[:room]]), ()
             piece, parts, room = piece[room:], [], CHUNK_BYTES
+            payload.sent += CHUNK_BYTES
         parts.append(piece)
         room -= len(piece)
     if room < CHUNK_BYTES:
         yield b"".join([field_header(_CHUNK, CHUNK_BYTES - room), *parts]), ()
+    payload.sent = payload.size
 
 
 def _chunk_content(message: bytes) -> memoryview:

@@ -101,12 +101,13 @@ def packing_for(types: tuple[tuple[DType, Shape], ...]) -> Packing:
 class Payload:
     """Arrays on their way into an attachment. It refers to them, so that each is copied once, to where it goes."""
 
-    __slots__ = ("arrays", "packing", "size")
+    __slots__ = ("arrays", "packing", "sent", "size")
 
     def __init__(self, arrays: Sequence[Array], packing: Packing | None = None) -> None:
         self.arrays = arrays
         self.packing = packing or packing_for(tuple([(array.dtype, array.shape) for array in arrays]))
         self.size = self.packing.size
+        self.sent = 0  # As far as its chunks have gone, for whoever shows progress.
 
     @classmethod
     def of_bytes(cls, data: bytes | Array) -> "Payload":
