@@ -1,5 +1,6 @@
 """onnx's own node tests, from the installed package, in bare onnxruntime and through a server."""
 
+import re
 import warnings
 from collections import Counter
 
@@ -60,6 +61,39 @@ def agree(actual, expected, rtol=0.0, atol=0.0):
     )
 
 
+def within_rounding(case, inputs, outputs, expected):
+    """These cases allow no error near 0, or in float16 less than one rounding."""
+    epsilon = float(np.finfo(expected[0].dtype).eps)
+    # Each value of a transform sums the whole signal, and the expected ones were themselves worked out in float32.
+    scale = np.abs(expected[0]).max() if case.model.graph.node[0].op_type == "DFT" else 2
+    return agree(outputs, expected, case.rtol, epsilon * scale)
+
+
+def drops_at_random(case, inputs, outputs, expected):
+    """The specification names no generator, so a seed does not fix which values are dropped."""
+    (x, ratio, _), kept = inputs, outputs[0] != 0
+    spread = 3 * np.sqrt(ratio * (1 - ratio) / x.size)
+    wanted = [np.where(kept, x / (1 - ratio), 0), kept][: len(expected)]
+    return abs(1 - kept.mean() - ratio) < spread and agree(outputs, wanted, case.rtol, case.atol)
+
+
+def divides_as_torch_does(case, inputs, outputs, expected):
+    """The case counts what a window of `ceil_mode` overhangs as padding, though it has no `pads`."""
+    pooled = inputs[0]
+    for axis in (2, 3, 4):
+        windows = [range(start, min(start + 9, 32), 2) for start in range(0, 25, 3)]
+        pooled = np.stack([pooled.take(window, axis).mean(axis) for window in windows], axis)
+    return agree(outputs, [pooled], case.rtol, 1e-6)
+
+
+# Every case that runs and misses its expected values must be here, and be right by this other measure.
+OTHER_MEASURES = {
+    r"attention_4d_causal_fp16|dft_inverse.*|logsoftmax_small_log_probability_.*|sce_small_loss_.*": within_rounding,
+    r"training_dropout(_default)?(_mask)?": drops_at_random,
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": divides_as_torch_does,
+}
+
+
 def check(client, case):
     try:
         session = open_bare(case) if is_plain(case) else None
@@ -70,25 +104,26 @@ def check(client, case):
             client.compile(case.model.SerializeToString())
         return "refused at compile"
 
-    loaded = client.compile(case.model.SerializeToString()).load()
     ((inputs, expected),) = [(arrays(inputs), arrays(outputs)) for inputs, outputs in case.data_sets]
     try:
-        bare = run_bare(session, case, inputs)
+        passes_bare = agree(run_bare(session, case, inputs), expected, case.rtol, case.atol)
     except Exception:
-        with pytest.raises((offrun.Unsupported, offrun.InvalidArgument)):
-            loaded(*inputs)
-        return "refused at run"
-    outputs = loaded(*inputs)
-    if agree(bare, expected, case.rtol, case.atol):
-        assert agree(outputs, expected, case.rtol, case.atol)
-        return "passed"
-    is_random = any(word in case.name for word in ("bernoulli", "random", "training_dropout"))
-    assert is_random or agree(outputs, bare, case.rtol, case.atol)
-    return "onnxruntime itself differs"
+        passes_bare = False
+    measure = next((each for names, each in OTHER_MEASURES.items() if re.fullmatch(f"test_({names})", case.name)), None)
+    try:
+        executable = client.compile(case.model.SerializeToString())
+    except offrun.Unsupported:
+        assert not passes_bare and not measure
+        return "refused for a fault of onnxruntime's"
+    outputs = list(map(np.asarray, executable.load()(*inputs)))
+    if agree(outputs, expected, case.rtol, case.atol):
+        return "passed" if passes_bare else "passed once rewritten"
+    assert not passes_bare and measure and measure(case, inputs, outputs, expected)
+    return measure.__name__
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-def test_a_server_passes_each_case_that_bare_onnxruntime_does(blocking, cases, part):
+def test_a_server_passes_each_case_that_bare_onnxruntime_does_and_gets_none_wrong(blocking, cases, part):
     verdicts, failures = Counter(), []
     for case in cases[part::PARTS]:
         try:

@@ -14,7 +14,7 @@ from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
 from ..interface import Compiled, CompileJob, RunOptions, Runtime
-from . import cuda, model, signature
+from . import cuda, faults, model, signature
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 _FATAL_ONLY = 4  # Every other error goes to the caller, and need not fill the server's log.
@@ -42,9 +42,11 @@ class OnnxRuntime(Runtime):
         if job.replicas > 1:
             raise Unsupported(f"replicas is {job.replicas}, but an ONNX model runs on one device; load it on each")
         names = [spec.name for spec in program.inputs]
+        faults.rewrite(program.model)
         files = model.self_contained(program, {names[index]: array for index, array in job.constants.items()})
         # A session cannot be saved. This one finds the model's faults where a crash costs other callers nothing.
         session = _open(files, next(name for name in self.devices if name.startswith(job.platform)), job.options)
+        faults.refuse(program.model)
         outputs = list(map(signature.inferred_spec, program.outputs, session.get_outputs()))
         free = {name: index for index, name in enumerate(names) if index not in job.constants}
         # A session drops the replaceable weights that nothing uses.
