@@ -94,3 +94,22 @@ def test_a_long_fourier_transform_is_exact_to_float32(blocking):
         spectrum = np.asarray(blocking.compile(source).load()(signal, *others)[0])
         assert spectrum.dtype == np.float32
         assert np.abs(spectrum.ravel().view(np.complex64) - expected).max() < 1e-7 * np.abs(expected).max()
+
+
+def test_a_model_that_only_onnxruntime_accepts_is_checked_and_runs(blocking):
+    def pool(padding):  # It does not import the domain that it uses.
+        nodes = [
+            node("Gelu", ["x"], ["g"], domain="com.microsoft"),
+            node("MaxPool", ["g"], ["y"], **DILATED, **padding),
+        ]
+        return blocking.compile(program(nodes, [value("x", X.shape)], [Y]))
+
+    assert pool({}).load()(X)[0].shape == (1, 1, 2)
+    with pytest.raises(offrun.Unsupported, match="MaxPool"):
+        pool({"auto_pad": "SAME_UPPER"})
+
+
+def test_a_transform_of_a_value_whose_name_is_not_text_is_a_compile_error(blocking):
+    source = program([node("Neg", ["x"], ["@@"]), node("DFT", ["@@"], ["y"])], [value("x", (1, 4, 1))], [Y])
+    with pytest.raises(offrun.CompileError, match=r"DFT.*UTF-8"):
+        blocking.compile(source.replace(b"@@", b"\xff\xff"))

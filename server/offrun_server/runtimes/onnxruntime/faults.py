@@ -1,5 +1,6 @@
 """Where onnxruntime departs from the ONNX specification. Each such node is refused, or rewritten to be right."""
 
+import contextlib
 import copy
 import functools
 import secrets
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 import onnx.inliner
 
-from offrun import Unsupported
+from offrun import CompileError, Unsupported
 
 _DOMAINS = ("", "ai.onnx")
 _BOOL = onnx.TensorProto.BOOL
@@ -108,6 +109,8 @@ def rewrite(model: Any) -> None:
         for index in reversed(range(len(body.node))):
             node = body.node[index]
             if node.domain in _DOMAINS and node.op_type in _IN_FLOAT64 and node.input and node.output:
+                if not all(isinstance(name, str) for name in (*node.input, *node.output)):
+                    raise CompileError(f"a {node.op_type} node has an input or output whose name is not UTF-8")
                 like, result, node.output[0] = node.input[0], node.output[0], new_name()
                 body.node.insert(index + 1, onnx.helper.make_node("CastLike", [node.output[0], like], [result]))
                 for position, name in enumerate(node.input):
@@ -125,7 +128,10 @@ def refuse(model: Any) -> None:
     if model.functions:  # A node in a function may get its attributes and types from the caller.
         model = _inlined(model)
     opset = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS), default=0)
-    for proto, types in _nodes(onnx.shape_inference.infer_shapes(model).graph, ChainMap()):
+    # onnx is stricter than onnxruntime. If it gives up, the types that the model declares are all that is known.
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        model = onnx.shape_inference.infer_shapes(model)
+    for proto, types in _nodes(model.graph, ChainMap()):
         for fault in _FAULTS:
             is_suspect = proto.op_type in fault.operators and proto.domain in _DOMAINS
             if is_suspect and fault.applies(_Node(proto, opset, types)):
