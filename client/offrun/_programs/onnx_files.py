@@ -1,6 +1,7 @@
 """Finds and reads an ONNX model's external data. The client has no `onnx` package, so it scans the protobuf."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
@@ -23,6 +24,7 @@ _FIELDS = {
 }
 _EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, 1
 _KEY, _VALUE = 1, 2
+_LONGEST_PATH = 4096
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
@@ -38,19 +40,20 @@ def source_of_onnx(data: bytes, path: Path) -> Source:
         locations = dict.fromkeys(_locations(memoryview(data), "model")) if b"location" in data else {}
     except (ValueError, IndexError, TypeError, RecursionError):
         raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
-    for location in locations:
-        source.files[location] = np.frombuffer(read_file(_find(checked_location(location), path)), np.uint8)
+    for location in dict.fromkeys(map(checked_location, locations)):
+        source.files[location] = np.frombuffer(read_file(_find(location, path)), np.uint8)
     return source
 
 
 def checked_location(location: object) -> str:
-    # Windows' rules know both kinds of separator.
-    if isinstance(location, str) and location and "\0" not in location:
-        parsed = PureWindowsPath(location)
+    """In its plainest spelling, or a small model could have one large file read any number of times."""
+    if isinstance(location, str) and 0 < len(location) <= _LONGEST_PATH and "\0" not in location:
+        parsed = PureWindowsPath(location)  # Windows' rules know both kinds of separator.
         if not parsed.anchor and ".." not in parsed.parts:
-            return location
+            return posixpath.normpath(location)
     raise InvalidArgument(
-        f"the model has external data at {location!r}, but a location must be a relative path with no '..'"
+        f"the model has external data at {location!r:.300}, but a location must be a relative path with no '..', "
+        f"of at most {_LONGEST_PATH} characters"
     )
 
 
@@ -64,7 +67,7 @@ def _find(location: str, model: Path) -> Path:
         raise InvalidArgument(
             f"the external data {location!r} is a link to {found}, outside the model's folder; copy it into {folder}"
         )
-    if not found.is_file():
+    if not os.path.isfile(found):  # Path.is_file raises if the name is too long.
         raise InvalidArgument(f"{model} has external data in {location!r}, but there is no such file in {folder}")
     return found
 
@@ -75,7 +78,7 @@ def _locations(message: memoryview, kind: str) -> Iterator[str]:
             if number in _FIELDS[kind] and isinstance(value, memoryview):
                 yield from _locations(value, _FIELDS[kind][number])
         return
-    fields = list(_fields(message))
+    fields = [field for field in _fields(message) if field[0] in (_EXTERNAL_DATA, _DATA_LOCATION)]
     if dict(fields).get(_DATA_LOCATION) == _EXTERNAL:
         for number, value in fields:
             if number == _EXTERNAL_DATA and isinstance(value, memoryview):

@@ -15,6 +15,7 @@ from .._errors import InvalidArgument, Unsupported
 from .._files import replacing
 from .._signature import TensorSpec
 from .source import Source
+from .zips import open_zip
 
 FORMAT_VERSION = 1
 _MANIFEST = "offrun.json"
@@ -22,7 +23,7 @@ _MANIFEST = "offrun.json"
 
 def is_package(data: bytes) -> bool:
     """The manifest is the first member, so that even a truncated package is known for one."""
-    return data.startswith(b"PK\x03\x04") and data[30:].startswith(_MANIFEST.encode())
+    return data.startswith(b"PK\x03\x04") and data.startswith(_MANIFEST.encode(), 30)
 
 
 def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
@@ -55,21 +56,33 @@ def read_package(data: bytes, origin: str) -> Source:
     from google.protobuf import json_format
 
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with open_zip(io.BytesIO(data)) as archive:
             manifest = json.loads(_member(archive, _MANIFEST).tobytes())
             if manifest["format_version"] != FORMAT_VERSION:
                 raise Unsupported(
                     f"{origin} is a package of format {manifest['format_version']}, "
                     f"but this offrun reads format {FORMAT_VERSION}; upgrade offrun"
                 )
-            source = Source({name: _member(archive, f"files/{n}") for n, name in enumerate(manifest["files"])})
-            for number, weight in enumerate(manifest["weights"]):
-                flat = _member(archive, f"weights/{number}").view(checked_dtype(weight["dtype"]))
+            names, weights = manifest["files"], manifest["weights"]
+            _check_keys("files", names, (str,))
+            _check_keys("weights' inputs", [weight["input"] for weight in weights], (str, int))
+            source = Source({name: _member(archive, f"files/{number}") for number, name in enumerate(names)})
+            for number, weight in enumerate(weights):
+                # As text, since NumPy takes None for float64.
+                flat = _member(archive, f"weights/{number}").view(checked_dtype(str(weight["dtype"])))
                 source.params[weight["input"]] = flat.reshape(checked_shape(weight["shape"]))
             json_format.ParseDict(manifest["settings"], source.settings)
-    except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, RuntimeError, json_format.Error) as error:
+            source.to_request()  # Which finds a name or a position that the wire cannot carry.
+    except (Unsupported, MemoryError):
+        raise
+    except Exception as error:  # zipfile, json and protobuf each have many ways to report damage.
         raise InvalidArgument(f"{origin} is a damaged package: {error}") from None
     return source
+
+
+def _check_keys(what: str, keys: object, kinds: tuple[type, ...]) -> None:
+    if not isinstance(keys, list) or not all(type(key) in kinds for key in keys) or len(set(keys)) < len(keys):
+        raise ValueError(f"its {what} are {keys!r:.200}, but each must be a name that no other has")
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Array:

@@ -1,23 +1,29 @@
 """Files of tensors: `.npy`, `.npz`, `.safetensors` and TVM's params."""
 
+import io
+import math
 import os
+import re
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
+from numpy.lib import format as npy
 
-from .._dtypes import Array, checked_dtype, is_narrow_float
-from .._errors import InvalidArgument
+from .._array_ops import checked_shape
+from .._dtypes import Array, checked_dtype, format_type, is_narrow_float
+from .._errors import InvalidArgument, ResourceExhausted
 from .._files import read_file, replacing
 from .._trees import flatten_names
 from .tvm_params import is_params, parse_params
+from .zips import open_zip
 
 Params: TypeAlias = Mapping[Any, Any] | str | os.PathLike[str]
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
+_NPY_HEADER_BYTES = 1 << 14  # NumPy refuses a longer one.
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -49,33 +55,59 @@ def named_weights(params: Params) -> dict[str | int, Any]:
 
 def read_tensors(path: Path) -> Array | dict[str | int, Array]:
     """One array from a `.npy` file, or several. Those that `np.savez` was given without names are numbered."""
-    import safetensors
-
     if path.suffix.lower() not in SUFFIXES:
         return _read_tvm_params(path)
     try:
         if path.suffix.lower() == ".safetensors":
-            # Its NumPy loader lacks the 8-bit floats.
-            return {
-                name: np.frombuffer(entry["data"], checked_dtype(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(
-                    entry["shape"]
-                )
-                for name, entry in sorted(safetensors.deserialize(read_file(path)), key=lambda item: item[0])
-            }
+            return _read_safetensors(path.read_bytes())
         with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return loaded
-            return {
-                int(name[4:]) if name[:4] == "arr_" and name[4:].isdigit() else name: loaded[name] for name in loaded
-            }
-    except KeyError as error:
-        raise InvalidArgument(f"{path} holds dtype {error}, which offrun cannot carry") from None
+            if file.read(2) != b"PK":
+                return _read_npy(file, file.seek(0, os.SEEK_END))
+            with open_zip(file) as archive:
+                return {
+                    _npz_key(member.filename): _read_npy(archive.open(member), member.file_size)
+                    for member in archive.infolist()
+                }
     except OSError as error:
         raise InvalidArgument(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
-        cause = "it is not an array of numbers" if "pickle" in str(error) else error
-        raise InvalidArgument(f"{path} is not a valid {path.suffix} file: {cause}") from None
+    except MemoryError:
+        raise ResourceExhausted(f"{path} holds more than fits in memory") from None
+    except Exception as error:  # zipfile, and NumPy's reading of a header as Python, report damage in many ways.
+        raise InvalidArgument(f"{path} is not a valid {path.suffix} file: {error}") from None
+
+
+def _read_safetensors(data: bytes) -> dict[str | int, Array]:
+    """Its NumPy loader lacks the 8-bit floats."""
+    import safetensors
+
+    tensors: dict[str | int, Array] = {}
+    for name, entry in sorted(safetensors.deserialize(data), key=lambda item: item[0]):
+        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+            raise ValueError(f"{name!r} has dtype {entry['dtype']}, which offrun cannot carry")
+        dtype = checked_dtype(_SAFETENSORS_DTYPES[entry["dtype"]])
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return tensors
+
+
+def _read_npy(file: IO[bytes], size: int) -> Array:
+    """NumPy allocates whatever a header asks for, so the header is checked first."""
+    file.seek(0)
+    head = io.BytesIO(file.read(_NPY_HEADER_BYTES))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(head)
+    if dtype.hasobject:
+        raise ValueError("it is not an array of numbers")
+    if math.prod(checked_shape(shape)) * dtype.itemsize > size - head.tell():
+        raise ValueError(f"it declares {format_type(dtype, shape)}, but has only {size - head.tell()} bytes of data")
+    file.seek(0)
+    return npy.read_array(file)
+
+
+def _npz_key(filename: str) -> str | int:
+    if not filename.endswith(".npy"):
+        raise ValueError(f"its member {filename!r} is not a .npy file")
+    unnamed = re.fullmatch(r"arr_(0|[1-9][0-9]{0,8})\.npy", filename)
+    return int(unnamed[1]) if unnamed else filename.removesuffix(".npy")
 
 
 def _read_tvm_params(path: Path) -> dict[str | int, Array]:

@@ -1,6 +1,7 @@
 """Reads an ONNX model, and rewrites it so that onnxruntime has no reason to open a file."""
 
 import dataclasses
+import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -51,7 +52,8 @@ def read(source: Source) -> OnnxProgram:
             if (tensor := weights.get(value.name)) and tensor.data_type in DTYPES and isinstance(value.name, str)
         ]
     outputs = [declared_spec("output", value) for value in graph.output]
-    return OnnxProgram(inputs, outputs, model, dict(list(source.files.items())[1:]))
+    files = {posixpath.normpath(name): data for name, data in list(source.files.items())[1:]}
+    return OnnxProgram(inputs, outputs, model, files)
 
 
 def self_contained(program: OnnxProgram, constants: Mapping[str, Array]) -> dict[str, Array]:

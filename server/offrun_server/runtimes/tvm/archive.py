@@ -16,6 +16,9 @@ from .elf import OBJECT_FILE, Elf
 from .memory import PHYSICAL_BYTES
 
 _LINK_SECONDS = 600
+_END = bytes(tarfile.BLOCKSIZE)
+# These hold times, owners and long names, none of which is used.
+_EXTENSIONS = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME)
 
 
 def link(archive: bytes) -> bytes:
@@ -45,13 +48,19 @@ def read_objects(archive: bytes) -> list[bytes]:
     # Deflate shrinks nothing by more than this.
     longest = len(archive) * (1032 if is_gzip(archive) else 1)
     try:
-        with stream, tarfile.open(fileobj=stream, mode="r|") as members:
-            for member in members:
-                _check(member, longest)
+        with stream:
+            extended = False
+            # Not TarFile, which takes a damaged header for the end, and can spend hours on an extended one.
+            while (header := stream.read(tarfile.BLOCKSIZE)) != _END:
+                member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
+                _check(member, longest, extended)
                 if (room := room - member.size) < 0:
                     raise ResourceExhausted(f"it unpacks to more than the server's {PHYSICAL_BYTES} bytes of memory")
-                if contents := members.extractfile(member):
-                    objects.append(_checked_object(member.name, contents.read()))
+                contents = stream.read(member.size)
+                stream.read(-member.size % tarfile.BLOCKSIZE)
+                if member.isfile():
+                    objects.append(_checked_object(member.name, contents))
+                extended = member.type in _EXTENSIONS
             while stream.read(1 << 20):  # The checksum is at the very end.
                 pass
     except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
@@ -61,15 +70,16 @@ def read_objects(archive: bytes) -> list[bytes]:
     return objects
 
 
-def _check(member: tarfile.TarInfo, longest: int) -> None:
+def _check(member: tarfile.TarInfo, longest: int, extended: bool) -> None:
+    """The name of an `extended` member may have been cut short."""
     path = PurePosixPath(member.name)
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"member {member.name!r} has a path that leaves the archive")
-    if member.issparse() or not (member.isfile() or member.isdir()):
+    if member.type not in (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.DIRTYPE, *_EXTENSIONS):
         raise ValueError(f"member {member.name!r} is a link or a special file")
     if not 0 <= member.size <= longest:
         raise ValueError(f"member {member.name!r} declares {member.size} bytes, which the archive cannot hold")
-    if member.isfile() and path.suffix != ".o":
+    if member.isfile() and path.suffix != ".o" and not (extended and len(member.name.encode()) >= tarfile.LENGTH_NAME):
         raise Unsupported(f"member {member.name!r} is not an object file; export the library as a .so")
 
 

@@ -17,6 +17,7 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _PROGBITS, _SYMTAB, _NOBITS, _DYNSYM = 1, 2, 8, 11
 _ALLOCATED, _WRITABLE_OR_CODE = 2, 5
 _FUNCTION, _HIDDEN, _ABSOLUTE = 2, 2, 0xFFF1
+_NAME_SHARING = 16  # A name may be the tail of another, so a small table can spell out a huge amount.
 _MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 
@@ -60,8 +61,8 @@ class Elf:
             self._slice(offset, size, "a segment")
         table = self._slice(sections_at, sections * section_size, "the table of sections")
         self._sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
-        for section in self._sections:
-            self._contents(section)
+        if sum(len(self._contents(section)) for section in self._sections) > len(data):
+            raise ValueError("its sections overlap")
 
     @functools.cached_property
     def symbols(self) -> dict[str, Symbol]:
@@ -113,11 +114,13 @@ class Elf:
         if table.size % _SYMBOL.size:
             raise ValueError(f"its table of symbols has the odd size {table.size}")
         names = self._section(table.link)
-        symbols = {}
+        symbols, room = {}, _NAME_SHARING * len(self._data)
         for number, (name_at, info, _, *place) in enumerate(_SYMBOL.iter_unpack(self._contents(table))):
             start = names.offset + name_at
             if names.type == _NOBITS or (end := self._data.find(0, start, names.offset + names.size)) < 0:
                 raise ValueError(f"the name of symbol {number} lies outside the table of names")
+            if (room := room - (end - start)) < 0:
+                raise ValueError(f"its symbols' names add up to more than {_NAME_SHARING} times its size")
             name = self._data[start:end].decode(errors="replace")
             symbols[name] = Symbol(table.offset + number * _SYMBOL.size, info, *place)
         return symbols

@@ -17,7 +17,7 @@ from .elf import Elf
 
 FFI_PREFIX = "__tvm_ffi_"
 
-_CONTRIB_NAME = re.compile(rb"tvm\.contrib\.[\w.]+(?=\0)")
+_CONTRIB_NAME = re.compile(rb"tvm\.contrib\.[\w.]{1,200}(?=\0)")
 _loads = itertools.count(1)
 
 
