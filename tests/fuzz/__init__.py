@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that offrun has of its own."""
