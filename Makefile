@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow lint bench bench-runtimes examples protos clean
+.PHONY: demo test test-slow fuzz lint bench bench-runtimes examples protos clean
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,11 @@ test: .venv/.test
 # Downloads models and PyTorch.
 test-slow: .venv/.test .venv/.examples .venv/.slow
 	$(BIN)/python -m pytest -m slow
+
+# Two minutes for each parser.
+fuzz: .venv/.fuzz
+	$(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.fuzz.growth
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
