@@ -15,6 +15,8 @@ from .tensors import Payload
 CHUNK_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 128 << 20
 MAX_REGIONS_PER_MESSAGE = 32
+# More than `encode` can fit. An empty item is 2 bytes on the wire, and hundreds once it is unpacked.
+MAX_ITEMS_PER_MESSAGE = CHUNK_BYTES // 8
 GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # A fixed window and whole-chunk frames move large tensors a fifth faster than gRPC's own estimates do.
@@ -138,6 +140,8 @@ class Decoder:
             items = getattr(self._parse(message), self._field)
         except DecodeError as error:
             raise ProtocolError(f"the message is not valid protobuf: {error}") from None
+        if len(items) > MAX_ITEMS_PER_MESSAGE:
+            raise ProtocolError(f"a message has {len(items)} items, but the most is {MAX_ITEMS_PER_MESSAGE}")
         parcels: list[tuple[Any, Any]] = []
         for item in items:
             if self._unfinished is not None:
