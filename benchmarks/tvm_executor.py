@@ -89,7 +89,7 @@ def measure(name, program, timer, cores, client):
     loaded, given = client.compile(program).load(), [array for array in inputs if array is not None]
     ways = [
         lambda: timer(calls.ctypes.data_as(ctypes.c_void_p), len(calls)),
-        lambda: timed(lambda: cores.run(lambda: workspace.run(inputs))),
+        lambda: timed(lambda: cores.run(lambda: workspace.run(inputs), cores.count)),
         lambda: timed(lambda: loaded(*given)),
     ]
     rounds, end = [], time.monotonic() + SECONDS

@@ -223,7 +223,7 @@ def test_a_full_disk_leaves_the_old_version(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the kill is timed by files that appear")
-@pytest.mark.parametrize("moment", ["m/.staging-*/.*.partial", "m/.staging-*/model.offrun", "m/2"])
+@pytest.mark.parametrize("moment", ["m/.staging-*/model.offrun", "m/2"])
 def test_a_kill_in_the_middle_of_publish_leaves_one_version_whole(tmp_path, moment):
     models = tmp_path / "models"
     with Server(tmp_path, models) as server, offrun.connect(server.address, wait=0) as client:

@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,6 +27,11 @@ def is_package(data: bytes) -> bool:
 
 
 def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
+    with replacing(path) as file:
+        pack_into(file, source, inputs, outputs)
+
+
+def pack_into(file: IO[bytes], source: Source, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
     from google.protobuf import json_format
 
     # The runtime belongs to the server that was asked, and the next may not have it.
@@ -41,7 +46,7 @@ def write_package(path: Path, source: Source, inputs: Sequence[TensorSpec], outp
         ],
         "settings": json_format.MessageToDict(source.settings, preserving_proto_field_name=True),
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
         for folder, arrays in (("files", source.files), ("weights", source.params)):
             for number, array in enumerate(arrays.values()):

@@ -7,8 +7,7 @@ from typing import Any
 import anyio.to_thread
 import tomli_w
 
-from offrun import InvalidArgument
-from offrun._programs.package import write_package
+from offrun._programs.package import pack_into
 from offrun._programs.source import Source
 from offrun._wire.messages import memory_of
 from offrun.v1 import execution_pb2 as pb
@@ -66,9 +65,6 @@ def _options(request: pb.PublishRequest, runtime: str) -> Options:
 
 def _write(folder: Path, executable: Executable, options: Options) -> None:
     source = Source.from_request(executable.request, memory_of(executable.source))
-    with writing():
+    with writing(), (folder / _PACKAGE).open("xb") as file:
+        pack_into(file, source, executable.inputs.required, executable.outputs.specs)
         (folder / TOML).write_text(tomli_w.dumps(options.model_dump(exclude_unset=True)), encoding="utf-8")
-        try:
-            write_package(folder / _PACKAGE, source, executable.inputs.required, executable.outputs.specs)
-        except InvalidArgument as error:
-            raise error.__context__ or error from None

@@ -181,6 +181,8 @@ def test_runs_at_once_divide_the_pool(native, parts):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         eventually(lambda: 1 in pool.map(count_tasks, range(8)))
     assert [count_tasks() for _ in range(4)] == [3] * 4
+    two = offrun.CompileOptions(runtime_options={"threads": 2})
+    assert native.compile(parts(graph.finish(tasks)), options=two).load()(floats(1))[0].tolist()[0] == 2
 
 
 def test_all_the_sort_callbacks_are_served(native, parts):

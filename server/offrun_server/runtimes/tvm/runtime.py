@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import platform
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class _Loaded(NamedTuple):
 
     executor: Executor
     constants: list[int]
+    threads: int
 
 
 class TvmRuntime(Runtime):
@@ -68,13 +70,13 @@ class TvmRuntime(Runtime):
             for position, dtype, shape in manifest["constants"]
         }
         model = open_model(files, _chosen_function(options), manifest["outputs"])
-        return _Loaded(model.start(constants), list(constants))
+        return _Loaded(model.start(constants), list(constants), _threads(options))
 
     def execute(self, loaded: _Loaded, arguments: list[list[Any]], options: RunOptions) -> tuple[Any, None]:
         (row,) = arguments
         for position in loaded.constants:
             row.insert(position, None)
-        return [self._cores.run(lambda: loaded.executor.run(row))], None
+        return [self._cores.run(lambda: loaded.executor.run(row), loaded.threads)], None
 
     def put(self, array: Array, device: str, borrow: bool) -> Array:
         # Aligned, so that kernels read a stored input or weight in place. The executors copy what they cannot.
@@ -82,6 +84,14 @@ class TvmRuntime(Runtime):
 
 
 def _chosen_function(options: pb.CompileOptions) -> str | None:
-    if unknown := sorted(set(options.runtime_options) - {"function"}):
-        raise InvalidArgument(f"the runtime options {unknown} are unknown; runtime 'tvm' has only 'function'")
+    _threads(options)
+    if unknown := sorted(set(options.runtime_options) - {"function", "threads"}):
+        raise InvalidArgument(f"the runtime options {unknown} are unknown; 'tvm' has only 'function' and 'threads'")
     return options.runtime_options.get("function")
+
+
+def _threads(options: pb.CompileOptions) -> int:
+    given = options.runtime_options.get("threads", "65536")
+    if not re.fullmatch(r"[1-9][0-9]{0,9}", given):
+        raise InvalidArgument(f"the runtime option threads is {given!r}, but must be a positive integer")
+    return int(given)

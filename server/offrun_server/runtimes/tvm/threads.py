@@ -29,11 +29,11 @@ class Cores:
         self._running: set[int] = set()
         self._thread = threading.local()
 
-    def run(self, work: Callable[[], T]) -> T:
-        """Do `work` with an equal share of the cores: all of them, if it is alone."""
+    def run(self, work: Callable[[], T], most: int) -> T:
+        """Do `work` with an equal share of the cores: all of them if it is alone, up to `most`."""
         self._running.add(threading.get_ident())
         try:
-            share, failures = self.count // len(self._running) or 1, callbacks.failures
+            share, failures = min(self.count // len(self._running) or 1, most), callbacks.failures
             self._use(share)
             result = work()
             if share > 1 and callbacks.failures != failures:
