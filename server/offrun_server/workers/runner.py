@@ -94,15 +94,18 @@ class Runner:
         if event is None:
             return self._deliver(task_id, plan, outputs, attachment, started)
 
-        in_use = [loaded, arguments, options]
+        # The event and `finish` come to refer to each other, so what is left here would wait for a collection.
+        in_use: list[Any] = [outputs, attachment, loaded, arguments, options]
 
         def finish() -> Parcel:
             try:
                 event.result()
-                del in_use[:]
-                return self._deliver(task_id, plan, outputs, attachment, started)
+                del in_use[2:]
+                return self._deliver(task_id, plan, in_use[0], in_use[1], started)
             except Exception as error:
                 return self._store.failure(task_id, error)
+            finally:
+                in_use.clear()
 
         return Later(event, finish)
 
