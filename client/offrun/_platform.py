@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import math
 import os
 import platform
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 LINUX = sys.platform == "linux"
 # Without seals a peer could shrink a region under us, and the next read of it would kill the process.
@@ -45,6 +47,24 @@ def unix_socket_address() -> Iterator[bytes]:
     else:
         with tempfile.TemporaryDirectory(prefix="offrun-") as folder:
             yield os.fsencode(folder) + b"/socket"
+
+
+_libraries = itertools.count(1)
+
+
+@contextlib.contextmanager
+def library_file(label: str) -> Iterator[tuple[IO[bytes], str]]:
+    """A file to write a shared library to, and its path. The loader reuses what it loaded from a path, so each is new.
+
+    On Linux the file has no name, so even a crash in the loader leaves nothing behind.
+    """
+    if not LINUX:
+        with tempfile.NamedTemporaryFile(prefix=label) as named:
+            yield named, named.name
+        return
+    with open(os.memfd_create(label), "wb") as file:
+        count_in_binary = f"{next(_libraries):b}".replace("1", "./").replace("0", "/")
+        yield file, f"/proc/self/fd/{count_in_binary}{file.fileno()}"
 
 
 def die_with_parent() -> None:

@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import itertools
 import os
 import re
 import weakref
@@ -10,7 +9,7 @@ from typing import Any
 
 import tvm_ffi
 
-from offrun import Unsupported
+from offrun import Unsupported, _platform
 
 from . import callbacks, native
 from .elf import Elf
@@ -18,7 +17,6 @@ from .elf import Elf
 FFI_PREFIX = "__tvm_ffi_"
 
 _CONTRIB_NAME = re.compile(rb"tvm\.contrib\.[\w.]{1,200}(?=\0)")
-_loads = itertools.count(1)
 
 
 class Library:
@@ -32,14 +30,13 @@ class Library:
         self.legacy = not any(name.startswith(FFI_PREFIX) for name in elf.symbols)
         self.module: Any = None
         self._refuse_missing_functions(elf)
-        # The file has no name, so even a crash in the loader leaves nothing behind.
-        with open(os.memfd_create("offrun-tvm"), "wb") as file:
+        with _platform.library_file("offrun-tvm") as (file, path):
             file.write(data)
             for offset, edit in elf.bindings(callbacks.ADDRESSES):  # TVM's C target imports these by name.
                 file.seek(offset)
                 file.write(edit)
             file.flush()
-            self._open(_unique_path(file.fileno()))
+            self._open(path)
         for name, address in callbacks.ADDRESSES.items():  # Its LLVM target calls them through pointers.
             if self.legacy and elf.defines(f"__{name}"):
                 ctypes.c_void_p.from_address(native.address_of(self.symbol(f"__{name}"))).value = address
@@ -86,9 +83,3 @@ class Library:
         if self.legacy:
             return name in callbacks.SERVED
         return FFI_PREFIX + name in self.functions or native.find_function(name) is not None
-
-
-def _unique_path(descriptor: int) -> str:
-    """The loader answers a path that it has seen with the library it loaded then, and descriptors are reused."""
-    count_in_binary = f"{next(_loads):b}".replace("1", "./").replace("0", "/")
-    return f"/proc/self/fd/{count_in_binary}{descriptor}"
