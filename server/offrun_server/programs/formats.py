@@ -25,3 +25,5 @@ STABLEHLO_TEXT = Format("stablehlo-text", _is_text)
 JAX_EXPORT = Format("jax-export", re.compile(rb"[\x08-\xfc]\x00\x00\x00").match)
 # Fields 1 and 2: the module's name, and its entry computation's.
 HLO_PROTO = Format("hlo-proto", re.compile(rb"\x0a[\x01-\xff]\x01?[ -~]+\x12").match)
+# All that programs.stablehlo reads.
+STABLEHLO = (STABLEHLO_ARTIFACT, STABLEHLO_TEXT, JAX_EXPORT, HLO_PROTO)

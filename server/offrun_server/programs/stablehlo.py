@@ -30,6 +30,8 @@ _SAFE_CUSTOM_CALL = re.compile(
 )
 _HOST_TRANSFERS = {"stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send", "stablehlo.recv"}
 _DATA_DEPENDENT_TIME = {"stablehlo.while", "stablehlo.case", "stablehlo.if"}
+# Folding can make a model three times as fast, but each compiled shape then holds its own copy of the weights.
+_FOLD_BYTES, _FOLD_BYTES_FOR_EACH_SHAPE = 256 << 20, 8 << 20
 
 
 @dataclasses.dataclass
@@ -40,6 +42,9 @@ class StableHloProgram(Program):
     main: Any
     kept: Sequence[int]
     fixed_time: bool
+
+    def folds(self, weight_bytes: int) -> bool:
+        return weight_bytes <= (_FOLD_BYTES_FOR_EACH_SHAPE if self.needs_shapes else _FOLD_BYTES)
 
 
 def read(source: Source, format: str, allow_any_custom_call: bool) -> StableHloProgram:
@@ -116,12 +121,12 @@ def _check_version(artifact: bytes) -> None:
         raise Unsupported(f"the program is StableHLO {theirs}, but this server reads up to {ours}")
 
 
-def _functions(module: Any) -> dict[str, Any]:
+def functions_of(module: Any) -> dict[str, Any]:
     return {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
 
 
 def _find_main(module: Any) -> Any:
-    functions = _functions(module)
+    functions = functions_of(module)
     main = next(iter(functions.values())) if len(functions) == 1 else functions.get("main")
     if main is None or main.is_external:
         raise CompileError(f"the program must define a function @main, but has {list(functions)[:10] or 'none'}")
@@ -182,7 +187,7 @@ def _read_inputs(module: Any, main: Any, skipped: int) -> list[TensorSpec]:
     arguments = list(main.arguments)[skipped:]
     attributes = attributes_of(main, "arg_attrs", len(main.arguments))[skipped:]
     # With symbolic shapes or several platforms, JAX's main is a shell around the function that has the names.
-    inner = _functions(module).get("_wrapped_jax_export_main")
+    inner = functions_of(module).get("_wrapped_jax_export_main")
     named = list(inner.arguments)[-len(arguments) :] if inner is not None and arguments else arguments
     names = [_dotted(argument.location.name_str) if _has_name(argument.location) else "" for argument in named]
     return [

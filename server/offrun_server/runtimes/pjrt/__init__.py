@@ -9,8 +9,6 @@ from offrun import InvalidArgument
 from ...programs import formats
 from ..interface import Provider, Runtime, RuntimeSettings
 
-_FORMATS = (formats.STABLEHLO_ARTIFACT, formats.STABLEHLO_TEXT, formats.JAX_EXPORT, formats.HLO_PROTO)
-
 
 def providers(settings: RuntimeSettings) -> list[Provider]:
     plugins = installed_plugins() | dict(settings.pjrt_plugins)
@@ -19,7 +17,9 @@ def providers(settings: RuntimeSettings) -> list[Provider]:
     creators = {"pjrt": functools.partial(_create_jaxlib, settings)} | {
         f"pjrt:{name}": functools.partial(_create_plugin, settings, name, path) for name, path in plugins.items()
     }
-    return [Provider(name, _FORMATS, create, ("jaxlib",), "offrun[server]") for name, create in creators.items()]
+    return [
+        Provider(name, formats.STABLEHLO, create, ("jaxlib",), "offrun[server]") for name, create in creators.items()
+    ]
 
 
 def installed_plugins() -> dict[str, str]:

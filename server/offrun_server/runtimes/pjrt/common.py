@@ -17,8 +17,6 @@ from offrun.v1 import execution_pb2 as pb
 from ...programs import stablehlo, stablehlo_entry
 from ..interface import Compiled, CompileJob, Runtime, RuntimeSettings
 
-# Folding can make a model three times as fast, but each compiled shape then holds its own copy of the weights.
-_FOLD_BYTES, _FOLD_BYTES_FOR_EACH_SHAPE = 256 << 20, 8 << 20
 # Other XLA options name files to read or write, or carry flags for LLVM.
 _PLAIN_OPTION_VALUE = re.compile(r"true|false|-?\d+(\.\d+)?")
 _FILE_OPTION = re.compile(r"dump|_(file|dir|path|from|to|prefix)(_|$)|extra_options|llvm_flags")
@@ -34,7 +32,7 @@ class PjrtRuntime(Runtime):
         return stablehlo.read(source, format, self._settings.allow_native_code)
 
     def folds(self, program: stablehlo.StableHloProgram, weight_bytes: int) -> bool:
-        return weight_bytes <= (_FOLD_BYTES_FOR_EACH_SHAPE if program.needs_shapes else _FOLD_BYTES)
+        return program.folds(weight_bytes)
 
     def compile(self, program: stablehlo.StableHloProgram, job: CompileJob) -> Compiled:
         entry = stablehlo_entry.specialize(program, job)
