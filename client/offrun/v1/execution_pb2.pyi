@@ -112,6 +112,33 @@ class SourceRequest(_message.Message):
     executable: int
     def __init__(self, executable: _Optional[int] = ...) -> None: ...
 
+class ExportRequest(_message.Message):
+    __slots__ = ("executable", "format", "options", "shapes", "existing")
+    class OptionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    EXISTING_FIELD_NUMBER: _ClassVar[int]
+    executable: int
+    format: str
+    options: _containers.ScalarMap[str, str]
+    shapes: _containers.RepeatedCompositeFieldContainer[Shape]
+    existing: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
+    def __init__(self, executable: _Optional[int] = ..., format: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., existing: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ...) -> None: ...
+
+class ExportResponse(_message.Message):
+    __slots__ = ("files",)
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
+    def __init__(self, files: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ...) -> None: ...
+
 class LoadRequest(_message.Message):
     __slots__ = ("executable", "device", "loaded")
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
@@ -468,7 +495,7 @@ class SameHostOffer(_message.Message):
     def __init__(self, address: _Optional[bytes] = ..., ticket: _Optional[str] = ..., proof: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "timeout", "once", "settled", "dropped", "expected_bytes", "traceparent", "attachment", "chunked", "region", "execute", "compile", "load", "set_input", "fetch_output", "release", "info", "load_params", "put", "fetch", "derive", "move_data", "specialize", "source", "create_context", "infer", "model", "list_models", "publish", "unpublish")
+    __slots__ = ("id", "timeout", "once", "settled", "dropped", "expected_bytes", "traceparent", "attachment", "chunked", "region", "execute", "compile", "load", "set_input", "fetch_output", "release", "info", "load_params", "put", "fetch", "derive", "move_data", "specialize", "source", "create_context", "infer", "model", "list_models", "publish", "unpublish", "export")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     ONCE_FIELD_NUMBER: _ClassVar[int]
@@ -499,6 +526,7 @@ class Request(_message.Message):
     LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_FIELD_NUMBER: _ClassVar[int]
     UNPUBLISH_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_FIELD_NUMBER: _ClassVar[int]
     id: int
     timeout: float
     once: bool
@@ -529,10 +557,11 @@ class Request(_message.Message):
     list_models: Empty
     publish: PublishRequest
     unpublish: ModelRequest
-    def __init__(self, id: _Optional[int] = ..., timeout: _Optional[float] = ..., once: _Optional[bool] = ..., settled: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., expected_bytes: _Optional[int] = ..., traceparent: _Optional[str] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., execute: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., compile: _Optional[_Union[CompileRequest, _Mapping]] = ..., load: _Optional[_Union[LoadRequest, _Mapping]] = ..., set_input: _Optional[_Union[SetInputRequest, _Mapping]] = ..., fetch_output: _Optional[_Union[FetchOutputRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., info: _Optional[_Union[InfoRequest, _Mapping]] = ..., load_params: _Optional[_Union[LoadParamsRequest, _Mapping]] = ..., put: _Optional[_Union[PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveDataRequest, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeRequest, _Mapping]] = ..., source: _Optional[_Union[SourceRequest, _Mapping]] = ..., create_context: _Optional[_Union[CreateContextRequest, _Mapping]] = ..., infer: _Optional[_Union[InferRequest, _Mapping]] = ..., model: _Optional[_Union[ModelRequest, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., unpublish: _Optional[_Union[ModelRequest, _Mapping]] = ...) -> None: ...
+    export: ExportRequest
+    def __init__(self, id: _Optional[int] = ..., timeout: _Optional[float] = ..., once: _Optional[bool] = ..., settled: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., expected_bytes: _Optional[int] = ..., traceparent: _Optional[str] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., execute: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., compile: _Optional[_Union[CompileRequest, _Mapping]] = ..., load: _Optional[_Union[LoadRequest, _Mapping]] = ..., set_input: _Optional[_Union[SetInputRequest, _Mapping]] = ..., fetch_output: _Optional[_Union[FetchOutputRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., info: _Optional[_Union[InfoRequest, _Mapping]] = ..., load_params: _Optional[_Union[LoadParamsRequest, _Mapping]] = ..., put: _Optional[_Union[PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveDataRequest, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeRequest, _Mapping]] = ..., source: _Optional[_Union[SourceRequest, _Mapping]] = ..., create_context: _Optional[_Union[CreateContextRequest, _Mapping]] = ..., infer: _Optional[_Union[InferRequest, _Mapping]] = ..., model: _Optional[_Union[ModelRequest, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., unpublish: _Optional[_Union[ModelRequest, _Mapping]] = ..., export: _Optional[_Union[ExportRequest, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
-    __slots__ = ("id", "attachment", "chunked", "region", "lent_region", "error", "execute", "compile", "load", "fetch_output", "info", "buffers", "specialize", "source", "model", "models")
+    __slots__ = ("id", "attachment", "chunked", "region", "lent_region", "error", "execute", "compile", "load", "fetch_output", "info", "buffers", "specialize", "source", "model", "models", "export")
     ID_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     CHUNKED_FIELD_NUMBER: _ClassVar[int]
@@ -549,6 +578,7 @@ class Response(_message.Message):
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_FIELD_NUMBER: _ClassVar[int]
     id: int
     attachment: bytes
     chunked: int
@@ -565,7 +595,8 @@ class Response(_message.Message):
     source: CompileRequest
     model: ModelInfo
     models: ModelsResponse
-    def __init__(self, id: _Optional[int] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., load: _Optional[_Union[LoadResponse, _Mapping]] = ..., fetch_output: _Optional[_Union[TensorResponse, _Mapping]] = ..., info: _Optional[_Union[InfoResponse, _Mapping]] = ..., buffers: _Optional[_Union[BuffersResponse, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeResponse, _Mapping]] = ..., source: _Optional[_Union[CompileRequest, _Mapping]] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., models: _Optional[_Union[ModelsResponse, _Mapping]] = ...) -> None: ...
+    export: ExportResponse
+    def __init__(self, id: _Optional[int] = ..., attachment: _Optional[bytes] = ..., chunked: _Optional[int] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., load: _Optional[_Union[LoadResponse, _Mapping]] = ..., fetch_output: _Optional[_Union[TensorResponse, _Mapping]] = ..., info: _Optional[_Union[InfoResponse, _Mapping]] = ..., buffers: _Optional[_Union[BuffersResponse, _Mapping]] = ..., specialize: _Optional[_Union[SpecializeResponse, _Mapping]] = ..., source: _Optional[_Union[CompileRequest, _Mapping]] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., models: _Optional[_Union[ModelsResponse, _Mapping]] = ..., export: _Optional[_Union[ExportResponse, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message")

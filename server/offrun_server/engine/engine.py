@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Coroutine, Mapping
@@ -23,6 +24,7 @@ from .compiling import Compiling
 from .context import Context, Rest
 from .exchange import Exchange, Sink
 from .executables import MAX_SHAPES
+from .exporting import export
 from .leases import Lease, Leases
 from .roles import Role
 from .running import Running
@@ -52,6 +54,7 @@ class Engine:
             "compile": compiling.compile,
             "specialize": compiling.specialize,
             "source": compiling.source,
+            "export": functools.partial(export, self.context),
             "load": compiling.load,
             "execute": running.execute,
             "create_context": running.create_context,

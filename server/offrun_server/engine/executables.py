@@ -82,7 +82,7 @@ class Executable:
 
     def __init__(self, supervisor: Supervisor, runtime: str, build: tasks_pb2.Build, source: Attachment) -> None:
         self.runtime, self.request, self.source = runtime, build.source, source
-        self._supervisor, self._build = supervisor, build
+        self._supervisor, self.build = supervisor, build
         self._first: Once[_Variant] = Once(1)
         self._variants: Once[_Variant] = Once(MAX_SHAPES)
         self._weights: Once[list[Block]] = Once(16)
@@ -128,7 +128,7 @@ class Executable:
 
     async def _compile(self, platform: str, shapes: Sequence[Shape]) -> _Variant:
         build = tasks_pb2.Build()
-        build.CopyFrom(self._build)
+        build.CopyFrom(self.build)
         if platform and platform != self.built.platform:  # Left out otherwise, so that the cache has one key for it.
             build.platform = platform
         if platform and self.built.needs_shapes:

@@ -79,18 +79,22 @@ class Result(_message.Message):
     def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_execution_pb2.Error, _Mapping]] = ..., detached: _Optional[bool] = ..., seconds: _Optional[float] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., made: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., response: _Optional[bytes] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., runtime: _Optional[_Union[_execution_pb2.RuntimeInfo, _Mapping]] = ..., cache_hit: _Optional[bool] = ...) -> None: ...
 
 class Build(_message.Message):
-    __slots__ = ("source", "format", "digest", "platform", "shapes")
+    __slots__ = ("source", "format", "digest", "platform", "shapes", "export", "export_offset")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     PLATFORM_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_OFFSET_FIELD_NUMBER: _ClassVar[int]
     source: _execution_pb2.CompileRequest
     format: str
     digest: str
     platform: str
     shapes: _containers.RepeatedCompositeFieldContainer[_execution_pb2.Shape]
-    def __init__(self, source: _Optional[_Union[_execution_pb2.CompileRequest, _Mapping]] = ..., format: _Optional[str] = ..., digest: _Optional[str] = ..., platform: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[_execution_pb2.Shape, _Mapping]]] = ...) -> None: ...
+    export: _execution_pb2.ExportRequest
+    export_offset: int
+    def __init__(self, source: _Optional[_Union[_execution_pb2.CompileRequest, _Mapping]] = ..., format: _Optional[str] = ..., digest: _Optional[str] = ..., platform: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[_execution_pb2.Shape, _Mapping]]] = ..., export: _Optional[_Union[_execution_pb2.ExportRequest, _Mapping]] = ..., export_offset: _Optional[int] = ...) -> None: ...
 
 class Built(_message.Message):
     __slots__ = ("inputs", "outputs", "arguments", "weights", "artifact", "platform", "replicas", "needs_shapes", "fixed_time")
