@@ -1,21 +1,26 @@
 """A compiled program."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._array_ops import checked_shape
-from .._dtypes import DType, Shape, checked_dtype
+from .._dtypes import Array, DType, Shape, checked_dtype
+from .._errors import InvalidArgument
+from .._programs.callables import callable_files
+from .._programs.mpsgraph import PACKAGE_FORMAT, PACKAGE_SUFFIX, is_mpsgraph_package, read_folder, write_folder
+from .._programs.options import CompileOptions, as_text
 from .._programs.package import write_package
 from .._programs.source import Source
 from .._session import Handle
 from .._signature import Specs, TensorSpec
 from .._tensor import as_array
 from .._trees import split_arguments
+from .._wire.tensors import Payload, read_layout
 from ..v1 import execution_pb2 as pb
 from .buffer import Buffer
-from .execution import specialize
+from .execution import Types, specialize
 from .loaded import LoadedExecutable
 from .remote import Mode, Owned, operation
 from .results import take_memory
@@ -69,22 +74,76 @@ class Executable(Owned[Mode]):
         return await self._specialize(args, kwargs)
 
     async def _specialize(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+        return await specialize(self._handle, self._inputs, self._types(args, kwargs), self._session.timeout)
+
+    def _types(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Types:
         args, kwargs = split_arguments(args, kwargs)
         indices = self._inputs.bind([None] * len(args) + list(kwargs))
         given = dict(zip(indices, [*args, *kwargs.values()], strict=True))
-        types = self._inputs.types_with({i: _type_of(each, self._inputs.specs[i]) for i, each in given.items()})
-        return await specialize(self._handle, self._inputs, types, self._session.timeout)
+        return self._inputs.types_with({i: _type_of(each, self._inputs.specs[i]) for i, each in given.items()})
 
     @operation
-    async def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a package of the program, its signature and its weights, which `compile` takes on any server."""
+    async def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+        append: bool = False,
+        deployment_platform: str | None = None,
+        minimum_deployment_target: str | None = None,
+    ) -> None:
+        """Write a package of the program, its signature and its weights, which `compile` takes on any server.
+
+        A path that ends in `.mpsgraphpackage` gets Apple's format instead, from runtime `mpsgraph`. The keywords are
+        for that alone. `inputs` fixes symbolic sizes, with a shape or an example for each input.
+        """
+        named = {"deployment_platform": deployment_platform, "minimum_deployment_target": minimum_deployment_target}
+        options = {name: value for name, value in named.items() if value is not None}
+        if is_mpsgraph_package(Path(path)):
+            return await self._export(Path(path), inputs, append, options)
+        if options or append or inputs is not None:
+            raise InvalidArgument(f"save's keywords are for a path that ends in {PACKAGE_SUFFIX}, but this is {path}")
+        source = Source.from_request(*await self._source())
+        await self._session.driver.offload(lambda: write_package(Path(path), source, self.inputs, self.outputs))
+
+    async def _export(self, path: Path, inputs: Any, append: bool, options: Mapping[str, str]) -> None:
+        offload = self._session.driver.offload
+        types = () if inputs is None else self._types((inputs,) if isinstance(inputs, Mapping) else tuple(inputs), {})
+        self._inputs.check((index, dtype, shape) for index, (dtype, shape) in enumerate(types))
+        existing = await offload(lambda: read_folder(path) if append and path.exists() else {})
+        payload = Payload(list(existing.values()))
+        request = pb.ExportRequest(
+            executable=self._number,
+            format=PACKAGE_FORMAT,
+            options=as_text({"append": bool(append), **options}),
+            shapes=[pb.Shape(sizes=shape) for _, shape in types],
+            existing=payload.values(existing),
+        )
+        call = await self._session.ask(pb.Request(export=request), payload, timeout=self._session.timeout)
+        saved, memory = call.result().export.files, take_memory(call)
+        files = {file.name: read_layout(file.tensor, len(memory)).view(memory) for file in saved}
+        await offload(lambda: write_folder(path, files))
+
+    async def _source(self) -> tuple[pb.CompileRequest, Array]:
         request = pb.Request(source=pb.SourceRequest(executable=self._number))
         call = await self._session.ask(request, timeout=self._session.timeout, repeatable=True)
-        source = Source.from_request(call.result().source, take_memory(call))
-        await self._session.driver.offload(lambda: write_package(Path(path), source, self.inputs, self.outputs))
+        return call.result().source, take_memory(call)
 
     def __repr__(self) -> str:
         return f"Executable({self._inputs} -> {self._outputs} on {self.runtime})"
+
+
+async def files_of_callables(options: CompileOptions | None) -> dict[str, Array]:
+    """Their sources go with the caller's, so it outlives their handles, and a package of it is whole."""
+    callables = options.callables if isinstance(options, CompileOptions) else {}
+    if not isinstance(callables, Mapping) or not all(
+        isinstance(name, str) and isinstance(each, Executable) for name, each in callables.items()
+    ):
+        raise InvalidArgument(f"callables is {callables!r}, but must map names to executables from compile")
+    files: dict[str, Array] = {}
+    for name, executable in sorted(callables.items()):
+        files |= callable_files(name, *await executable._source())
+    return files
 
 
 def _type_of(example: Any, spec: TensorSpec) -> tuple[DType, Shape]:

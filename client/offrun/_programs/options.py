@@ -2,9 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgument
 from ..v1 import execution_pb2 as pb
+
+if TYPE_CHECKING:
+    from .._api.executable import Executable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,13 +17,15 @@ class CompileOptions:
 
     `optimization_level` is 0 to 3, or None for the runtime's default. `fast_math` lets the compiler assume that no
     value is NaN or infinite. `replicas` is how many devices run the program together, if not the number that it
-    declares. `runtime_options` are the runtime's own, such as XLA's `xla_cpu_prefer_vector_width`.
+    declares. `runtime_options` are the runtime's own, such as XLA's `xla_cpu_prefer_vector_width`. `callables`
+    are other executables that the program calls by name, on a runtime that can.
     """
 
     optimization_level: int | None = None
     fast_math: bool = False
     replicas: int | None = None
     runtime_options: Mapping[str, str | int | float | bool] = dataclasses.field(default_factory=dict)
+    callables: Mapping[str, "Executable[Any]"] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.optimization_level not in (None, 0, 1, 2, 3):
@@ -35,8 +41,9 @@ def options_to_proto(options: CompileOptions) -> pb.CompileOptions:
         optimization_level=options.optimization_level,
         fast_math=options.fast_math,
         replicas=options.replicas,
-        runtime_options={
-            name: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in options.runtime_options.items()
-        },
+        runtime_options=as_text(options.runtime_options),
     )
+
+
+def as_text(options: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in options.items()}

@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import InvalidArgument
 from .._files import read_file
 from .jax_export import source_of_export
+from .mpsgraph import is_mpsgraph_package, source_of_mpsgraph_package
 from .onnx_files import is_onnx, source_of_onnx
 from .package import is_package, read_package
 from .source import Source
@@ -27,6 +28,8 @@ def read_program(program: Any) -> Source:
         return Source.of_bytes(program.encode(errors="replace"))
     if isinstance(program, os.PathLike):
         path = Path(program)
+        if is_mpsgraph_package(path):
+            return source_of_mpsgraph_package(path)
         data = read_file(path)
         return source_of_onnx(data, path) if is_onnx(data) else _from_bytes(data, str(path), path.name)
     if isinstance(program, bytes | bytearray | memoryview):

@@ -3,11 +3,13 @@
 from offrun._programs.source import Source
 
 from ..programs.formats import Format
-from .interface import Compiled, CompileJob, Program, Provider, RunOptions, Runtime, RuntimeSettings
+from .interface import Callee, Compiled, CompileJob, Export, Program, Provider, RunOptions, Runtime, RuntimeSettings
 
 __all__ = [
+    "Callee",
     "CompileJob",
     "Compiled",
+    "Export",
     "Format",
     "Program",
     "Provider",

@@ -46,6 +46,15 @@ class Program:
     replicas: int = 1
 
 
+class Callee(NamedTuple):
+    """Another executable that a program may call, compiled by the same runtime. `arguments` index `inputs`."""
+
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    arguments: Sequence[int]
+    artifact: Mapping[str, bytes | Array]
+
+
 class CompileJob(NamedTuple):
     """`inputs` are the program's, with sizes filled in if it needs shapes. `constants` must become part of the code."""
 
@@ -54,6 +63,16 @@ class CompileJob(NamedTuple):
     platform: str
     replicas: int
     options: pb.CompileOptions
+    callables: Mapping[str, Callee] = {}
+
+
+class Export(NamedTuple):
+    """A request to save a program in a format of the runtime's own. `existing` are the files to add to."""
+
+    format: str
+    options: Mapping[str, str]
+    output_names: Sequence[str]
+    existing: Mapping[str, Array]
 
 
 class Compiled(NamedTuple):
@@ -87,6 +106,7 @@ class Runtime(abc.ABC):
     devices: Sequence[str] = ("cpu",)
     # Whatever else compiled code depends on, such as a GPU's model. None turns the cache off for this runtime.
     fingerprint: str | None = None
+    takes_callables = False
 
     @abc.abstractmethod
     def read(self, source: Source, format: str) -> Program: ...
@@ -111,6 +131,10 @@ class Runtime(abc.ABC):
     def folds(self, program: Any, weight_bytes: int) -> bool:
         """Whether weights of this total size become constants. Otherwise they are put on the device once."""
         return True
+
+    def export(self, program: Any, job: CompileJob, export: Export) -> Mapping[str, Array]:
+        """Return files, by relative path. This runs in the compiler process, and every weight is a constant."""
+        raise Unsupported(f"this executable's runtime cannot save a {export.format}; compile it for one that can")
 
     def put(self, array: Array, device: str, borrow: bool) -> Any:
         """With `borrow`, the array outlives the buffer's one run, which may read it in place but not write it."""
@@ -140,7 +164,7 @@ class Provider(NamedTuple):
 
     A package offers these through a function in the entry-point group `offrun.runtimes`, which takes
     `RuntimeSettings` and returns a list. `create` runs only in a worker. `install` is what to
-    install to get the modules in `needs`.
+    install to get the modules in `needs`, and `host` is the system that they exist for, if not any.
     """
 
     name: str
@@ -148,6 +172,11 @@ class Provider(NamedTuple):
     create: Callable[[], Runtime]
     needs: Sequence[str] = ()
     install: str = ""
+    host: str = ""
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.host and f'{self.host}, and '}the server to install {self.install or ', '.join(self.needs)!r}"
 
     @property
     def installed(self) -> bool:
