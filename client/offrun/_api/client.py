@@ -15,7 +15,7 @@ from .._trees import flatten
 from .._wire.tensors import Payload
 from ..v1 import execution_pb2 as pb
 from .buffer import Buffer, derive, fetch_all, put_all
-from .executable import Executable
+from .executable import Executable, files_of_callables
 from .execution import ExecuteContext
 from .model import Model, ModelInfo, model_request, publish_request, read_model_info
 from .prng import key_bits, with_keys
@@ -74,9 +74,12 @@ class Client(Remote[Mode]):
         `params` are weights for named or numbered inputs, as a mapping or a `.safetensors` or `.npz` path. They stop
         being inputs, and may be folded into the code.
         """
+        callables = await files_of_callables(options)
 
         def prepare() -> tuple[pb.CompileRequest, Payload]:
-            return read_program(program).amended(runtime, params, options, input_names, output_names).to_request()
+            source = read_program(program).amended(runtime, params, options, input_names, output_names)
+            source.files.update(callables)
+            return source.to_request()
 
         return await self._compile(*await self._session.driver.offload(prepare))
 

@@ -38,7 +38,7 @@ class Supervisor:
         if name not in self.installed:
             why = "is not on this server"
             if provider := self.providers.get(name):
-                why = f"needs the server to install {provider.install or ', '.join(provider.needs)!r}"
+                why = f"needs {provider.requirement}"
             raise Unsupported(f"runtime {name!r} {why}; this server has {self.installed}")
         return self.providers[name]
 
