@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow fuzz lint bench bench-runtimes examples protos clean
+.PHONY: demo test test-slow test-mps fuzz lint bench bench-runtimes examples protos clean
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ test-slow: .venv/.test .venv/.examples .venv/.slow
 fuzz: .venv/.fuzz
 	$(BIN)/python -m tests.fuzz
 	$(BIN)/python -m tests.fuzz.growth
+
+# On a Mac this uses Apple's frameworks, and elsewhere their stand-in.
+test-mps: .venv/.test-mps
+	$(BIN)/python -m pytest tests/runtimes/mpsgraph
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
