@@ -27,7 +27,8 @@ def _stablehlo() -> bytes:
     return b"""!t = tensor<8x8xf32>
     func.func @main(%x: !t) -> !t {
       %twice = stablehlo.add %x, %x : !t
-      %y = stablehlo.dot %twice, %x, precision = [HIGHEST, HIGHEST] : (!t, !t) -> !t
+      %y = stablehlo.dot_general %twice, %x, contracting_dims = [1] x [0], precision = [HIGHEST, HIGHEST]
+        : (!t, !t) -> !t
       return %y : !t
     }"""
 
@@ -73,7 +74,7 @@ def check_runtimes(client: Client) -> Iterator[Finding]:
                 yield Finding(name, device, "failed", f"{runtime.version}: {error}")
     for name, provider in find_providers(RuntimeSettings()).items():
         if name not in info.runtimes:
-            yield Finding(name, "", "absent", f"needs {provider.install or ', '.join(provider.needs)}")
+            yield Finding(name, "", "absent", f"needs {provider.requirement}")
     if not any(device.startswith("cuda") for device in info.devices):
         yield Finding("pjrt, onnxruntime", "cuda", "absent", "needs an NVIDIA GPU with its driver, and offrun[cuda]")
 
