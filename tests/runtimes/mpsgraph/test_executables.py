@@ -14,6 +14,8 @@ import pytest
 
 import offrun
 from offrun import CompileOptions
+from offrun.v1 import execution_pb2 as pb
+from offrun_server import self_check
 from tests.runtimes.mpsgraph.mac import Mac, needs_stand_in
 from tests.support import programs
 from tests.support.servers import eventually
@@ -267,6 +269,11 @@ def test_a_callable_that_is_missing_or_does_not_fit_is_named(client):
         compile_caller(negate, "pjrt")
     with pytest.raises(offrun.InvalidArgument, match="must map names to executables"):
         compile_caller(negate.load())
+
+
+def test_the_doctors_program_runs(client):
+    runtime = client._session.driver.run(client._info(pb.InfoRequest(runtime="mpsgraph"))).runtimes[0]
+    assert "matches NumPy's" in self_check._check(client, "mpsgraph", runtime, "mps:0")
 
 
 def test_the_pages_samples_run(mac, tmp_path):

@@ -195,7 +195,19 @@ def test_convolution_and_pooling_in_any_layout(client):
 
 
 X = np.ones((1, 2, 4, 4), np.float32)
-RECURSIVE = "func.func @main(%x: tensor<f32>) -> tensor<f32> { %y = call @main(%x) : (tensor<f32>) -> tensor<f32>\n return %y : tensor<f32> }"  # noqa: E501
+
+
+def calling(name, callee):
+    """A function that calls another twice."""
+    t = "tensor<f32>"
+    return f"""func.func @{name}(%x: {t}) -> {t} {{
+      %y = call @{callee}(%x) : ({t}) -> {t}
+      %z = call @{callee}(%y) : ({t}) -> {t}
+      return %z : {t}
+    }}"""
+
+
+DOUBLING = "".join(itertools.starmap(calling, itertools.pairwise(["main", *(f"f{level}" for level in range(40))])))
 REFUSED = {
     "the op stablehlo.sort": jnp.sort,
     "the op stablehlo.while": lambda x: lax.while_loop(lambda x: x.sum() < 9, lambda x: x * 2, x),
@@ -214,7 +226,8 @@ REFUSED = {
     "has no empty tensors": programs.negate([2, 0]),
     "at most 16 axes": programs.negate([1] * 17),
     "2147483647 elements": programs.OUT_OF_MEMORY,
-    "is recursive": RECURSIVE,
+    "is recursive": calling("main", "main"),
+    "over 200000 ops": DOUBLING + programs.negate([]).replace("@main", "@f39"),
     "no outputs": "func.func @main() { return }",
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import offrun
-from tests.support import programs
+from tests.runtimes.mpsgraph.mac import ON_A_MAC, stand_in_environment
 from tests.support.servers import Server
 
 ROOT = Path(__file__).parents[3]
@@ -31,8 +31,9 @@ def test_a_server_works_by_the_portable_ways_alone(tmp_path):
         "    vars(os).pop(name, None)\n"
     )
     x = np.arange(1 << 18, dtype=np.float32)
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    with Server(tmp_path, env={"PYTHONPATH": path}) as server, offrun.connect(server.address) as client:
-        np.testing.assert_array_equal(client.compile(programs.negate(x.shape)).load()(x)[0], -x)
+    environment = os.environ | ({} if ON_A_MAC else stand_in_environment(tmp_path, "15.0"))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path), environment.get("PYTHONPATH")]))
+    with Server(tmp_path, env=environment) as server, offrun.connect(server.address) as client:
+        np.testing.assert_array_equal(client.put(x, runtime="mpsgraph").copy().fetch(), x)
         assert client.info().same_host
         assert "sitecustomize" not in server.log

@@ -22,6 +22,7 @@ from .plan import CALL, Plan, Port, check_type, sizes_of
 
 # Calls are inlined, so a short program could otherwise stand for a graph of any size.
 _MAX_OPS, _MAX_DEPTH = 200_000, 100
+_CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 register_stablehlo_passes()
 
@@ -50,11 +51,14 @@ def lower(program: stablehlo.StableHloProgram, job: CompileJob, options: Options
     arguments = [index for index in range(len(job.inputs)) if index not in job.constants]
     with entry.module.context, ir.Location.unknown():
         _expand_chlo(entry.module)
-        walk = _Walk(stablehlo.functions_of(entry.module), job.callables)
+        functions = stablehlo.functions_of(entry.module)
+        if _inlined_size(functions, "main", {}, 0) > _MAX_OPS:
+            raise Unsupported(f"with its calls inlined the program has over {_MAX_OPS} ops, the most for 'mpsgraph'")
+        walk = _Walk(functions, job.callables)
         graph, specs = walk.graph, job.inputs
         values = {i: graph.tensor(np.dtype(specs[i].dtype), tuple(map(int, specs[i].shape))) for i in arguments}
         values |= {index: graph.constant(job.constants[index]) for index in entry.arguments if index in job.constants}
-        results = walk.inline("main", [values[index] for index in entry.arguments], 0)
+        results = walk.inline("main", [values[index] for index in entry.arguments])
     # Each output is a tensor of its own, even one that is an input, a constant or another output.
     results = [result.apply("identityWithTensor_name_") for result in results]
     inputs, outputs = [_port(specs[i].name, values[i]) for i in arguments], [_port("", each) for each in results]
@@ -70,6 +74,16 @@ def _expand_chlo(module: Any) -> None:
         raise Unsupported(f"runtime 'mpsgraph' cannot expand an op: {stablehlo.describe_mlir_error(error)}") from None
 
 
+def _inlined_size(functions: Mapping[str, Any], name: str, known: dict[str, int], depth: int) -> int:
+    if depth > _MAX_DEPTH:
+        raise Unsupported(f"@{name} is recursive, or calls are nested more than {_MAX_DEPTH} deep")
+    if name not in known:
+        ops = [op.operation for block in functions[name].body.blocks for op in block.operations]
+        callees = [op.attributes[_CALLEE_ATTRIBUTES[op.name]].value for op in ops if op.name in _CALLEE_ATTRIBUTES]
+        known[name] = len(ops) + sum(_inlined_size(functions, callee, known, depth + 1) for callee in callees)
+    return known[name]
+
+
 def _port(name: str, value: Value) -> Port:
     return Port(name, value.dtype.name, list(value.shape), sizes_of(value.shape))
 
@@ -79,26 +93,20 @@ class _Walk:
         self.graph = Graph()
         self.callees: dict[str, Plan] = {}
         self._functions, self._callables = functions, callables
-        self._ops = 0
 
-    def inline(self, name: str, arguments: Sequence[Value], depth: int) -> list[Value]:
-        if depth > _MAX_DEPTH:
-            raise Unsupported(f"@{name} is recursive, or calls are nested more than {_MAX_DEPTH} deep")
+    def inline(self, name: str, arguments: Sequence[Value]) -> list[Value]:
         if len(self._functions[name].body.blocks) > 1:
             raise Unsupported(f"@{name} has several blocks, but runtime 'mpsgraph' takes no branches")
         block = self._functions[name].entry_block
         values = dict(zip(block.arguments, arguments, strict=True))
         *body, end = block.operations
         for op in body:
-            results = self._lower(op.operation, [values[operand] for operand in op.operands], depth)
+            results = self._lower(op.operation, [values[operand] for operand in op.operands])
             values.update(zip(op.results, results, strict=True))
         return [values[operand] for operand in end.operands]
 
-    def _lower(self, raw: Any, operands: list[Value], depth: int) -> list[Value]:
-        self._ops += 1
-        if self._ops > _MAX_OPS:
-            raise Unsupported(f"with its calls inlined the program has over {_MAX_OPS} ops, the most for 'mpsgraph'")
-        if raw.name not in (*RULES, "func.call", "stablehlo.composite", "stablehlo.custom_call"):
+    def _lower(self, raw: Any, operands: list[Value]) -> list[Value]:
+        if raw.name not in (*RULES, *_CALLEE_ATTRIBUTES, "stablehlo.custom_call"):
             raise Unsupported(f"runtime 'mpsgraph' does not take the op {raw.name}; runtime 'pjrt' may")
         op = Operation(raw, self.graph)
         if raw.name in RULES:
@@ -111,9 +119,9 @@ class _Walk:
             if any(str(raw.attributes[key]).strip('"{}') for key in raw.attributes if key.endswith("backend_config")):
                 op.refuse(f"@{name} with a backend_config, which a callable cannot be given")
         else:
-            name = op.attribute("callee" if raw.name == "func.call" else "decomposition").value
+            name = op.attribute(_CALLEE_ATTRIBUTES[raw.name]).value
             external = self._functions[name].is_external
-            results = self._call(op, name, operands) if external else self.inline(name, operands, depth + 1)
+            results = self._call(op, name, operands) if external else self.inline(name, operands)
         if [(result.dtype, result.shape) for result in results] != op.results:
             raise Error(f"offrun lowered {op.name} to {list(map(str, results))}, but its results are {op.results}")
         return results

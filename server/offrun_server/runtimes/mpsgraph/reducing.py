@@ -116,6 +116,8 @@ def _argmax(op: Operation, axes: list[int], x: Value, places: Value, initial: Va
     """Not by reductionArgMaximum, since Apple does not say which of equals it takes, or what a NaN does."""
     op.require_kinds("f", x)
     usual = (x.dtype, places.dtype) == tuple(dtype for dtype, _ in op.results)
+    if places.kind == "f" or places.dtype.itemsize < 4:
+        op.refuse(f"as an argmax with indices of {places.dtype.name}")
     if [places.counts_along] != axes or (initial.fill, first.fill) != (-math.inf, 0) or not usual:
         op.refuse("as an argmax whose indices are not an iota, or that does not start from -inf and 0")
     x = _around(x, axes)
