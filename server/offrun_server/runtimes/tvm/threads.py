@@ -45,7 +45,7 @@ class Cores:
             self._running.discard(threading.get_ident())
 
     def _use(self, share: int) -> None:
-        if share != getattr(self._thread, "share", self.count):
+        if share != getattr(self._thread, "share", None):  # A new pool guesses at how many of its threads to use.
             self._thread.share = share
             if share == 1:
                 self._limit_thread(1)
