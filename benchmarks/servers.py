@@ -75,6 +75,7 @@ def _running(command: Sequence[object], port: int, log: Path, environment: dict[
 def offrun_server(folder: Path, *options: str) -> Iterator[str]:
     port = _free_port()
     command = [sys.executable, "-m", "offrun", "serve", "--port", port, "--cache-dir", folder / "cache", *options]
+    command += ["--http-port", 0]
     with _running(command, port, folder / "offrun.log", {}):
         yield f"127.0.0.1:{port}"
 

@@ -1,5 +1,7 @@
 import contextlib
+import http.client
 import inspect
+import json
 import os
 import re
 import subprocess
@@ -14,12 +16,13 @@ OFFRUN = [sys.executable, "-m", "offrun"]
 
 
 class Server:
-    """`offrun serve` in a process of its own, on a free port."""
+    """`offrun serve` in a process of its own, on free ports."""
 
     def __init__(self, folder, *options, port=0, env=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.log_path = folder / f"server-{time.monotonic_ns()}.log"
-        command = [*OFFRUN, "serve", "--port", str(port), "--cache-dir", folder / "cache", *map(str, options)]
+        ports = ["--port", str(port), "--http-port", "0"]
+        command = [*OFFRUN, "serve", *ports, "--cache-dir", folder / "cache", *map(str, options)]
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         try:
@@ -30,10 +33,21 @@ class Server:
             raise
         self.port = int(found[1])
         self.address = f"127.0.0.1:{self.port}"
+        self.http_port = int(re.search(r"HTTP is at \S+:(\d+)", self.log)[1])
+        self.http_address = f"127.0.0.1:{self.http_port}"
 
     @property
     def log(self):
         return self.log_path.read_text()
+
+    def http(self, path, body=None, headers=None):
+        """A GET, or a POST of bytes or of JSON. Returns the status and the answer, parsed if it is JSON."""
+        with contextlib.closing(http.client.HTTPConnection(self.http_address, timeout=60)) as connection:
+            content = json.dumps(body) if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", path, content, headers or {})
+            response = connection.getresponse()
+            parse = json.loads if response.getheader("content-type") == "application/json" else bytes
+            return response.status, parse(response.read())
 
     def children(self, role=None, runtime="pjrt"):
         """Its live child processes: all, or those of one role, "worker" or "compiler"."""

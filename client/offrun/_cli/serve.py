@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,10 +23,19 @@ def serve(
     ] = None,
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, option("--port", "The gRPC port; 0 picks a free one.", min=0, max=65535)] = 8001,
-    token_file: Annotated[Path | None, option("--token-file", "Require one of its tokens, one a line.")] = None,
+    http_port: Annotated[int, option("--http-port", "The HTTP port; 0 picks a free one.", min=0, max=65535)] = 8000,
+    http_stall_seconds: Annotated[
+        float, option("--http-stall-seconds", "How long an HTTP client may be idle or stalled.", min=0.1)
+    ] = 120,
+    token_file: Annotated[
+        Path | None, option("--token-file", "Require one of its tokens. A line is TOKEN, or TOKEN call|run|publish.")
+    ] = None,
     no_auth: Annotated[bool, option("--no-auth", "Serve a non-loopback address with no token.")] = False,
     tls_cert: Annotated[Path | None, option("--tls-cert", "A PEM certificate chain; turns TLS on.")] = None,
     tls_key: Annotated[Path | None, option("--tls-key", "The certificate's PEM private key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, option("--tls-client-ca", "Require a client certificate that one in this PEM file has signed.")
+    ] = None,
     cache_dir: Annotated[
         Path | None, option("--cache-dir", "Where compiled code is kept. [default: the user's cache folder]")
     ] = None,
@@ -40,6 +50,9 @@ def serve(
     allow_native_code: Annotated[
         bool, option("--allow-native-code", "Let clients send programs that can run any code on this machine.")
     ] = False,
+    unready_seconds: Annotated[
+        float, option("--unready-seconds", "How long a stop goes on serving once it has dropped readiness.", min=0)
+    ] = 0,
     drain_seconds: Annotated[float, option("--drain-seconds", "How long a stop waits for work.", min=0)] = 30,
     private: Annotated[bool, typer.Option("--private", hidden=True)] = False,
     **limits: int,
@@ -67,12 +80,17 @@ def serve(
         Settings(
             host=host,
             port=port,
+            http_port=http_port,
+            http_stall_seconds=http_stall_seconds,
             token_file=token_file,
+            tokens=os.environ.get("OFFRUN_TOKENS"),  # Never an option, which other users could read with `ps`.
             no_auth=no_auth,
             tls_cert=tls_cert,
             tls_key=tls_key,
+            tls_client_ca=tls_client_ca,
             limits=Limits(**limits),
             models=models or platformdirs.user_data_path("offrun") / "models",
+            unready_seconds=unready_seconds,
             drain_seconds=drain_seconds,
             private=private,
             runtimes=runtimes,

@@ -1,8 +1,9 @@
 """Where a server is, and how to prove who is calling."""
 
 import os
+import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import grpc
 
@@ -10,7 +11,8 @@ from .._errors import InvalidArgument
 from .._files import read_file
 from .._wire.messages import GRPC_OPTIONS
 
-Tls: TypeAlias = bool | str | os.PathLike[str] | grpc.ChannelCredentials | None
+_File: TypeAlias = str | os.PathLike[str]
+Tls: TypeAlias = bool | _File | tuple[bool | _File, _File, _File] | grpc.ChannelCredentials | None
 
 _CHANNEL_OPTIONS = [
     *GRPC_OPTIONS,
@@ -33,14 +35,12 @@ class Endpoint:
         if token is None:
             token = os.environ.get("OFFRUN_TOKEN")
         if not token and (token_file := os.environ.get("OFFRUN_TOKEN_FILE")):
-            token = next(iter(read_tokens(Path(token_file))), None)
-        if isinstance(tls, str | os.PathLike):
-            tls = grpc.ssl_channel_credentials(read_file(Path(tls)))
+            token = next((line.token for line in read_tokens(Path(token_file))), None)
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token must be one line of ASCII")
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._credentials = grpc.ssl_channel_credentials() if tls is True else tls
+        self._credentials = _credentials(tls)
 
     def channel(self) -> grpc.Channel:
         if self._credentials:
@@ -53,10 +53,49 @@ class Endpoint:
         return grpc.aio.insecure_channel(self.address, _CHANNEL_OPTIONS)
 
 
-def read_tokens(path: Path) -> list[str]:
-    """One token a line. Blank lines and lines that start with # are skipped."""
+def _credentials(tls: Tls) -> grpc.ChannelCredentials | None:
+    if not tls:
+        return None
+    if isinstance(tls, grpc.ChannelCredentials):
+        return tls
+    files: tuple[bool | _File | None, ...]
+    if not isinstance(tls, tuple):
+        certificate, key = (os.environ.get(f"OFFRUN_TLS_CLIENT_{part}") for part in ("CERT", "KEY"))
+        if bool(certificate) != bool(key):
+            raise InvalidArgument("OFFRUN_TLS_CLIENT_CERT and OFFRUN_TLS_CLIENT_KEY go together")
+        files = (tls, certificate, key)
+    elif len(tls) == 3 and all(tls):
+        files = tls
+    else:
+        raise InvalidArgument("as a tuple, tls must be (CA file or True, certificate file, key file)")
+    roots, chain, secret = (None if not file or file is True else read_file(Path(file)) for file in files)
+    return grpc.ssl_channel_credentials(roots, secret, chain)
+
+
+class TokenLine(NamedTuple):
+    number: int
+    token: str
+    role: str | None
+
+
+def read_tokens(path: Path) -> list[TokenLine]:
     try:
-        lines = [line.strip() for line in read_file(path).decode("utf-8-sig").splitlines()]
+        return parse_tokens(read_file(path).decode("utf-8-sig"), str(path))
     except UnicodeDecodeError:
         raise InvalidArgument(f"the token file {path} is not UTF-8 text") from None
-    return [line for line in lines if line and not line.startswith("#")]
+
+
+def parse_tokens(text: str, origin: str) -> list[TokenLine]:
+    """A line is `TOKEN` or `TOKEN ROLE`, or is blank, or starts with #. Errors quote none of it."""
+    found = []
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if not line or line.startswith("#"):
+            continue
+        match = re.fullmatch(r"([!-~]+)(?:\s+(call|run|publish))?", line)
+        if match is None:
+            raise InvalidArgument(
+                f"{origin}, line {number}: a line must be a token of ASCII with no spaces, "
+                "and then at most a role: call, run or publish"
+            )
+        found.append(TokenLine(number, match[1], match[2]))
+    return found

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
 
 import anyio
@@ -17,6 +17,7 @@ from offrun.v1 import execution_pb2 as pb
 from ..engine.engine import Engine
 from ..engine.roles import Role
 from . import unary
+from .access import Access
 from .same_host import SameHostListener
 from .stream import Stream, read_hello
 
@@ -42,9 +43,17 @@ async def abort(context: Any, error: Error) -> NoReturn:
     raise AssertionError("abort returned")
 
 
+def role_of(access: Access, metadata: Mapping[str, Any]) -> Role:
+    return access.role(metadata.get("authorization", "").encode(errors="replace"))
+
+
+def metadata_of(context: Any) -> dict[str, Any]:
+    return dict(context.invocation_metadata() or ())
+
+
 class ExecutionService:
-    def __init__(self, engine: Engine, same_host: SameHostListener) -> None:
-        self._engine, self._same_host = engine, same_host
+    def __init__(self, engine: Engine, same_host: SameHostListener, access: Access) -> None:
+        self._engine, self._same_host, self._access = engine, same_host, access
         self._streams: dict[Stream, Callable[[], None]] = {}
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -65,8 +74,9 @@ class ExecutionService:
             try:
                 if kind == "info":
                     return (await self._engine.info(message)).SerializeToString()
-                lease_id = dict(context.invocation_metadata() or ()).get("offrun-lease")
-                return (await unary.call(self._engine, kind, message, lease_id, Role.PUBLISH)).SerializeToString()  # type: ignore[no-any-return]
+                metadata = metadata_of(context)
+                lease_id, role = metadata.get("offrun-lease"), role_of(self._access, metadata)
+                return (await unary.call(self._engine, kind, message, lease_id, role)).SerializeToString()  # type: ignore[no-any-return]
             except Error as error:
                 await abort(context, error)
 
@@ -79,7 +89,10 @@ class ExecutionService:
         if self._engine.draining:
             await abort(context, Unavailable("the server is shutting down"))
         try:
-            await _Pump(self._engine, context).run(read_hello(first), self._same_host, self._streams)
+            role = role_of(self._access, metadata_of(context))
+            await _Pump(self._engine, context).run(read_hello(first), role, self._same_host, self._streams)
+        except* Error as errors:  # The lease was opened in a higher role, or there are too many.
+            await abort(context, errors.exceptions[0])  # type: ignore[arg-type]
         except* ProtocolError as errors:
             await abort(context, InvalidArgument(str(errors.exceptions[0])))
 
@@ -95,9 +108,9 @@ class _Pump:
         self._finishing = False
 
     async def run(
-        self, hello: pb.Hello, same_host: SameHostListener, streams: dict[Stream, Callable[[], None]]
+        self, hello: pb.Hello, role: Role, same_host: SameHostListener, streams: dict[Stream, Callable[[], None]]
     ) -> None:
-        lease = self._engine.leases.join(hello.lease, hello.last_handle, Role.PUBLISH)
+        lease = self._engine.leases.join(hello.lease, hello.last_handle, role)
         async with anyio.create_task_group() as group:
             stream = Stream(self._engine, lease, hello, None, self._has_output.set, self._finish)
             streams[stream] = self._finish

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol. `calls` and `catalog` hold its logic, and gRPC and REST only carry it."""
