@@ -23,7 +23,7 @@ def main() -> None:
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = subprocess.Popen([sys.executable, "-m", "offrun", "serve", "--port", str(port)])
+    server = subprocess.Popen([sys.executable, "-m", "offrun", "serve", "--port", str(port), "--http-port", "0"])
     try:
         for link, same_host in (("over gRPC", False), ("on the same host", True)):
             with offrun.connect(f"127.0.0.1:{port}", wait=60, same_host=same_host) as client:

@@ -22,7 +22,16 @@ from .v1 import execution_pb2 as pb
 
 Driver = type[BlockingDriver] | type[AsyncDriver]
 
-_SERVER_MODULES = ("anyio", "grpc_health", "grpc_reflection", "grpc_status", "jaxlib", "platformdirs", "uvloop")
+_SERVER_MODULES = (
+    "anyio",
+    "grpc_health",
+    "grpc_reflection",
+    "grpc_status",
+    "jaxlib",
+    "platformdirs",
+    "uvicorn",
+    "uvloop",
+)
 
 
 async def open_remote(

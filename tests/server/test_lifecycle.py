@@ -40,7 +40,8 @@ def wait_until_running(worker):
 
 def test_it_listens_on_loopback_alone_and_logs_what_it_serves(server):
     listening = [each.laddr for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"]
-    assert [(address.ip.removeprefix("::ffff:"), address.port) for address in listening] == [("127.0.0.1", server.port)]
+    found = sorted((address.ip.removeprefix("::ffff:"), address.port) for address in listening)
+    assert found == sorted([("127.0.0.1", server.port), ("127.0.0.1", server.http_port)])
     assert f"offrun {offrun.__version__} is serving pjrt" in server.log
 
 
