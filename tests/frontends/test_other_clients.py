@@ -1,4 +1,4 @@
-"""The kserve client and perf_analyzer, each installed apart: one clashes with tritonclient, and one needs a new glibc."""
+"""The kserve client, which clashes with tritonclient, and perf_analyzer. Each is installed apart."""
 
 import csv
 import json
