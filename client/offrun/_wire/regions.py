@@ -49,18 +49,31 @@ def _capacity_for(size: int) -> int:
     return 1 << (max(size, INLINE_BYTES) - 1).bit_length()
 
 
+# Each region's segment, by the region's id. Were the region to hold it, and die in a reference cycle, the collector
+# would close the segment as well, and the pool would then lend a descriptor that had come to mean some other file.
+_segments: dict[int, Segment] = {}
+
+
 class Region:
     """The first `size` bytes of a segment, held for one use.
 
     Every array from `memory` keeps it alive. When the last is gone the segment returns to `pool`, if there is one.
     """
 
-    __slots__ = ("__weakref__", "pool", "segment", "size")
+    __slots__ = ("__weakref__", "pool", "size")
 
     def __init__(self, segment: Segment, size: int, pool: "RegionPool | None" = None) -> None:
         self.segment = segment
         self.size = size
         self.pool = pool
+
+    @property
+    def segment(self) -> Segment:
+        return _segments[id(self)]
+
+    @segment.setter
+    def segment(self, segment: Segment) -> None:
+        _segments[id(self)] = segment
 
     def __len__(self) -> int:
         return self.size
@@ -72,9 +85,10 @@ class Region:
     def memory(self) -> Array:
         return np.asarray(_Mapped(self))
 
-    def __del__(self) -> None:
+    def __del__(self, take: Callable[[int], Segment] = _segments.pop) -> None:
+        segment = take(id(self))
         if self.pool is not None:
-            self.pool.give_back(self.segment)
+            self.pool.give_back(segment)
 
 
 class _Mapped:

@@ -220,6 +220,7 @@ class Scheduler:
 
     def _end(self, run: _Run) -> None:
         self._running.discard(run)
+        run.exchange = None  # It refers back to the run, and the batch's region must not wait for a collection.
         self._last_run_ns = time.perf_counter_ns() - run.started
         if not self._due and (self.waiting or self._on_empty):
             self._due = True
