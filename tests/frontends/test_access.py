@@ -1,10 +1,12 @@
 """Tokens, roles, TLS and web pages, on gRPC and HTTP alike."""
 
+import dataclasses
 import http.client
 import os
 import shutil
 import ssl
 import subprocess
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -18,6 +20,9 @@ from tritonclient.utils import InferenceServerException
 import offrun
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1.execution_pb2_grpc import ExecutionServiceStub
+from offrun_server.frontends.access import load_access
+from offrun_server.frontends.http_server import tls_context
+from offrun_server.settings import Settings
 from tests.frontends.repository import MATH, X, inputs_for, write_models
 from tests.support import programs
 from tests.support.servers import OFFRUN, Server, eventually
@@ -82,11 +87,14 @@ def test_a_role_holds_on_grpc_and_on_the_same_host_socket(guarded, same_host, mo
     monkeypatch.setenv("OFFRUN_TOKEN_FILE", str(guarded.token_file))
     with offrun.connect(guarded.address, same_host=same_host) as client:
         assert client._session.dialer.on_same_host == same_host
+        assert client.model("math")(X, X)["sum"].tolist() == (X * 2).tolist()
         for action in (lambda: client.compile(programs.negate([4])), lambda: client.put(X).fetch()):
             with pytest.raises(offrun.PermissionDenied, match="the role 'run', but this one has 'call'"):
                 action()
     with offrun.connect(guarded.address, "secret-run", same_host=same_host) as client:
         assert client.put(X).fetch().tolist() == X.tolist()
+        with pytest.raises(offrun.PermissionDenied, match="the role 'publish', but this one has 'run'"):
+            client.unpublish("math")
 
 
 def test_a_lease_cannot_be_joined_in_a_lower_role(guarded):
@@ -122,14 +130,27 @@ def failed_start(*options, **env):
     return line
 
 
-def test_a_mistake_at_start_is_one_line_that_quotes_no_token(served, tmp_path):
+def test_a_mistake_at_start_is_one_line_that_quotes_no_token(served):
     line = failed_start(OFFRUN_TOKENS="# team\nsecret secret")
     assert "OFFRUN_TOKENS, line 2" in line and "secret" not in line
-    assert "another role" in failed_start(OFFRUN_TOKENS="secret call\nsecret")
-    assert "at least one token" in failed_start(OFFRUN_TOKENS="")
-    assert "needs --tls-cert" in failed_start("--tls-client-ca", tmp_path / "ca.pem")
-    assert "must be a PEM certificate" in failed_start("--tls-cert", __file__, "--tls-key", __file__)
     assert "for HTTP; is the port free" in failed_start("--http-port", served.http_port)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"tokens": "secret call\nsecret"}, "line 2: this token has already been given another role"),
+        ({"tokens": ""}, "at least one token"),
+        ({"tokens": "secret", "no_auth": True}, "contradicts"),
+        ({"tls_client_ca": Path(__file__)}, "needs --tls-cert"),
+        ({"tls_cert": Path(__file__), "tls_key": Path(__file__)}, "must be a PEM certificate"),
+    ],
+)
+def test_settings_that_would_leave_a_door_open_are_refused(given, cause):
+    settings = Settings(**{field.name: None for field in dataclasses.fields(Settings)} | {"host": "127.0.0.1"} | given)
+    with pytest.raises(offrun.InvalidArgument, match=cause):
+        load_access(settings)
+        tls_context(settings)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make certificates")

@@ -165,5 +165,9 @@ def test_a_file_saved_on_windows_is_read(encoding):
 def test_too_much_json_is_refused_unread():
     with pytest.raises(offrun.ResourceExhausted, match="send the tensors as binary data"):
         parse(bytes(bodies.MAX_JSON_BYTES + 1))
+    with pytest.raises(offrun.ResourceExhausted, match="10000000 values and lists"):
+        parse(b"[]," * 5_000_000)
     with pytest.raises(offrun.ResourceExhausted, match="5000 inputs"):
         parse({"inputs": [{}] * 5000})
+    with pytest.raises(offrun.ResourceExhausted, match="names, shapes and parameters"):
+        parse(one("FP32", [1], [1] * 600_000))

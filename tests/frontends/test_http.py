@@ -26,6 +26,13 @@ def post(path, body, *headers):
     return "\r\n".join([*head, "", ""]).encode() + body
 
 
+def echo(size, *headers):
+    large = {"name": "x", "datatype": "UINT8", "shape": [size], "parameters": {"binary_data_size": size}}
+    head = json.dumps({"inputs": [large], "parameters": {"binary_data_output": True}}).encode()
+    length = f"Inference-Header-Content-Length: {len(head)}"
+    return post("/v2/models/echo_UINT8/infer", head + b"\7" * size, length, *headers)
+
+
 def read_to_end(sock):
     received = b""
     with contextlib.suppress(ConnectionError):
@@ -98,12 +105,9 @@ def test_stalled_clients_hold_up_nobody_and_are_cut_off(served):
         found = psutil.Process(served.process.pid).net_connections()
         return sum(each.laddr.port == served.http_port and each.status != "LISTEN" for each in found)
 
-    whole, size = post(INFER, json.dumps(MATH).encode()), 16 << 20
-    large = {"name": "x", "datatype": "UINT8", "shape": [size], "parameters": {"binary_data_size": size}}
-    head = json.dumps({"inputs": [large], "parameters": {"binary_data_output": True}}).encode()
-    unread = post("/v2/models/echo_UINT8/infer", head + bytes(size), f"Inference-Header-Content-Length: {len(head)}")
+    whole = post(INFER, json.dumps(MATH).encode())
     with contextlib.ExitStack() as stack:
-        for sent in [unread, *[b"", whole[:30], whole[:-10], whole] * 50]:
+        for sent in [echo(16 << 20), *[b"", whole[:30], whole[:-10], whole] * 50]:
             stack.enter_context(connect(served)).sendall(sent)
         assert served.http(INFER, MATH)[0] == 200
         assert connections() > 100
@@ -113,6 +117,16 @@ def test_stalled_clients_hold_up_nobody_and_are_cut_off(served):
                 trickling.send(bytes([byte]))
                 time.sleep(0.1)
         eventually(lambda: not connections())
+
+
+def test_a_slow_but_steady_reader_gets_its_whole_answer(served):
+    with connect(served) as sock:
+        sock.sendall(echo(32 << 20, "Connection: close"))
+        received = bytearray()
+        while piece := sock.recv(1 << 20):
+            received += piece
+            time.sleep(len(piece) / 12e6)
+    assert received.endswith(b"\7" * (32 << 20))
 
 
 def test_pipelined_requests_are_answered_in_order_or_dropped_quietly(served):

@@ -21,7 +21,7 @@ from ..settings import Settings
 
 _MAX_HEAD_BYTES = 64 << 10
 _MAX_PIPELINED = 4096
-# What a client that the server is waiting on must send or read in each `--http-stall-seconds`.
+# What a client that the server is waiting on must send in each `--http-stall-seconds`.
 _LEAST_PROGRESS = 16 << 10
 _FLUSH_SECONDS = 5
 
@@ -72,7 +72,7 @@ async def listen(app: ASGIApp, settings: Settings, port: int, tls: ssl.SSLContex
         for connection in list(state.connections):
             connection.shutdown()
         with anyio.move_on_after(_FLUSH_SECONDS, shield=True):
-            while state.tasks or any(each.transport.get_write_buffer_size() for each in state.connections):
+            while state.connections:
                 await asyncio.sleep(0.01)
         for connection in list(state.connections):
             connection.transport.abort()
@@ -96,7 +96,7 @@ class _Connection(HttpToolsProtocol):
         super().__init__(config, state, {})
         self._stall_seconds = stall_seconds
         self._head_bytes = 0
-        self._received = self._unsent = 0
+        self._received = 0
         self._active = False
 
     def connection_made(self, transport: Any) -> None:
@@ -136,13 +136,16 @@ class _Connection(HttpToolsProtocol):
             self._serving = self.pipeline[-1][0]
         super().on_response_complete()
 
+    def resume_writing(self) -> None:
+        self._active = True
+        super().resume_writing()
+
     def _check_progress(self) -> None:
-        cycle, unsent = self.cycle, self.transport.get_write_buffer_size()
-        working = cycle is not None and not unsent and not cycle.response_complete
-        working = working and (not cycle.more_body or bool(self.pipeline))
-        moved = self._received + max(self._unsent - unsent, 0)
-        if not (working or self._active or moved >= _LEAST_PROGRESS):
+        cycle = self.cycle
+        has_request = self.pipeline or (cycle is not None and not (cycle.more_body or cycle.response_complete))
+        working = has_request and not self.flow.write_paused
+        if not (working or self._active or self._received >= _LEAST_PROGRESS):
             self.transport.abort()
             return
-        self._received, self._unsent, self._active = 0, unsent, False
+        self._received, self._active = 0, False
         self._watch = self.loop.call_later(self._stall_seconds, self._check_progress)

@@ -17,7 +17,7 @@ from .tensors import brief
 T = TypeVar("T")
 
 # Parsing holds up every other call, and takes many times the text's size in memory.
-MAX_JSON_BYTES = 64 << 20
+MAX_JSON_BYTES, MAX_JSON_VALUES = 64 << 20, 8 << 20
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", int: "an integer"}
 _ABSENT: Any = object()
 
@@ -78,10 +78,10 @@ def parse_length(text: bytes, header: str) -> int:
 
 
 def parse_object(text: Data) -> dict[str, Any]:
-    if len(text) > MAX_JSON_BYTES:
-        raise ResourceExhausted(
-            f"the JSON is {len(text)} bytes, but the most is {MAX_JSON_BYTES}; send the tensors as binary data"
-        )
+    if len(text) > MAX_JSON_VALUES:
+        _check_json_size(len(text), "bytes", MAX_JSON_BYTES)
+        # Each value comes after one of these.
+        _check_json_size(sum(map(bytes(text).count, (b",", b"[", b"{"))), "values and lists", MAX_JSON_VALUES)
     try:
         parsed = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -89,6 +89,13 @@ def parse_object(text: Data) -> dict[str, Any]:
     if type(parsed) is not dict:
         raise InvalidArgument(f"the body is {brief(parsed)}, but must be a JSON object")
     return parsed
+
+
+def _check_json_size(amount: int, unit: str, most: int) -> None:
+    if amount > most:
+        raise ResourceExhausted(
+            f"the JSON has {amount} {unit}, but the most is {most}; send the tensors as binary data"
+        )
 
 
 def _parse_leniently(text: bytes, refusal: Exception) -> Any:
@@ -154,7 +161,7 @@ _read_answer = remembered(read_answer)
 def write_infer(plan: Plan, request_id: str, response: bytes, memory: memoryview) -> tuple[bytes, list[Data]]:
     """The JSON, and the tensors that follow it. Raises the response's error."""
     version, outputs = _read_answer(response)
-    described, tensors, budget = [], [], MAX_JSON_BYTES // 8
+    described, tensors, budget = [], [], MAX_JSON_VALUES
     for each in outputs:
         entry: dict[str, object] = {"name": each.name, "datatype": each.datatype, "shape": each.shape}
         data = memory[each.place]
@@ -163,7 +170,7 @@ def write_infer(plan: Plan, request_id: str, response: bytes, memory: memoryview
             tensors.append(data)
         elif (budget := budget - len(data) // each.dtype.itemsize) < 0:
             raise ResourceExhausted(
-                f"the outputs have over {MAX_JSON_BYTES // 8} values, which is the most for JSON; "
+                f"the outputs have over {MAX_JSON_VALUES} values, which is the most for JSON; "
                 "ask for them with the parameter 'binary_data_output'"
             )
         else:

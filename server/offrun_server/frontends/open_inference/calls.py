@@ -28,6 +28,7 @@ Parameters: TypeAlias = Mapping[str, Any]
 Data: TypeAlias = bytes | memoryview
 
 MAX_TENSORS = 4096
+MAX_DESCRIPTION_BYTES = 1 << 20
 _REMEMBERED_BYTES = 4096
 # These say how tensors or responses travel, and the transport reads the ones that it needs.
 _FRAMING = {"binary_data", "binary_data_output", "binary_data_size", "triton_enable_empty_final_response"}
@@ -38,7 +39,17 @@ _OFF_WHEN_EMPTY = {"classification", "priority", "sequence_end", "sequence_id", 
 def remembered(read: Callable[..., T]) -> Callable[..., T]:
     """Cache `read` by its arguments, unless the first, a description, is long. Callers send the same ones each time."""
     cached = functools.lru_cache(1024)(read)
-    return lambda description, *rest: (cached if len(description) <= _REMEMBERED_BYTES else read)(description, *rest)
+
+    def read_or_recall(description: bytes, *rest: str) -> T:
+        if len(description) <= _REMEMBERED_BYTES:
+            return cached(description, *rest)
+        if len(description) > MAX_DESCRIPTION_BYTES:
+            raise ResourceExhausted(
+                f"names, shapes and parameters take {len(description)} bytes, but the most is {MAX_DESCRIPTION_BYTES}"
+            )
+        return read(description, *rest)
+
+    return read_or_recall
 
 
 class Call(NamedTuple):

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import anyio
 import grpc
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from offrun import Error, InvalidArgument, Unsupported
@@ -22,7 +24,8 @@ from .tensors import Input
 
 SERVICE = "inference.GRPCInferenceService"
 
-_MAX_UNANSWERED = 256  # On one stream. Past this the server stops reading it.
+# On one stream. Past either the server stops reading it.
+_MAX_UNANSWERED, _MAX_UNANSWERED_BYTES = 256, 256 << 20
 _MAX_RESPONSE_BYTES = (1 << 31) - (1 << 20)
 _RESPONSE_FIELD, _ID_FIELD, _RAW_OUTPUT_FIELD = 2, 3, 6
 # Triton's C++ client takes a stream's call to be unfinished until it sees this.
@@ -107,13 +110,18 @@ class InferenceService:
     async def _stream(self, requests: Any, context: Any) -> None:
         """Calls run together and are answered in order, as Triton's are. An error ends only its own call."""
         started: asyncio.Queue[_Started | None] = asyncio.Queue()
-        room, reader = asyncio.Semaphore(_MAX_UNANSWERED), anyio.CancelScope()
+        answered, reader = asyncio.Event(), anyio.CancelScope()
+        sizes: deque[int] = deque()  # Of the requests that have no answer yet.
 
         async def read() -> None:
             with reader:
-                while await room.acquire() and (message := await context.read()) is not grpc.aio.EOF:
+                while (message := await context.read()) is not grpc.aio.EOF:
                     started.put_nowait(self._start_in_stream(message, context))
+                    sizes.append(len(message))
                     del message
+                    while len(sizes) >= _MAX_UNANSWERED or sum(sizes) >= _MAX_UNANSWERED_BYTES:
+                        answered.clear()
+                        await answered.wait()
             started.put_nowait(None)
 
         self._readers.add(reader)
@@ -124,7 +132,8 @@ class InferenceService:
                     while (each := await started.get()) is not None:
                         await context.write(await _stream_response(*each))
                         del each
-                        room.release()
+                        sizes.popleft()
+                        answered.set()
                 reader.cancel()
         finally:
             self._readers.discard(reader)
@@ -180,7 +189,7 @@ def _pack(tensor: Input, contents: dict[Any, Any]) -> bytes:
     for field in contents:
         if field.name != wanted:
             raise InvalidArgument(f"{tensor} has its values in {field.name}, but they belong in {wanted}")
-    return tensor.pack(next(iter(contents.values()), [])[:])
+    return tensor.pack_array(np.asarray(next(iter(contents.values()), ())))
 
 
 @remembered

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from offrun import Error, NotFound, ResourceExhausted, Unsupported
+from offrun._wire.messages import CHUNK_BYTES
 
 from ...engine.engine import Engine
 from ...engine.roles import Role
@@ -105,7 +106,10 @@ class _App:
             return
         response.headers.append((b"content-length", b"%d" % len(response.body)))
         await send({"type": "http.response.start", "status": response.status, "headers": response.headers})
-        await send({"type": "http.response.body", "body": response.body})
+        # In pieces, so that the server can tell a slow reader from one that has stopped.
+        for start in range(0, len(response.body), CHUNK_BYTES):
+            piece, more = response.body[start : start + CHUNK_BYTES], start + CHUNK_BYTES < len(response.body)
+            await send({"type": "http.response.body", "body": piece, "more_body": more})
 
     def _role(self, headers: Headers) -> Role:
         return self._access.role(headers.get(b"authorization", b""))

@@ -12,7 +12,7 @@ import numpy as np
 
 from offrun import InvalidArgument, Unsupported
 from offrun._array_ops import MAX_RANK, checked_shape
-from offrun._dtypes import DType, Shape, checked_dtype
+from offrun._dtypes import Array, DType, Shape, checked_dtype
 
 from ...models.triton import DATATYPES
 
@@ -50,8 +50,7 @@ class Input(NamedTuple):
         """The bytes for a list, flat or nested. A number that does not fit is refused."""
         if values and type(values[0]) is list:
             values = self._flatten(values)
-        if len(values) != math.prod(self.shape):
-            raise InvalidArgument(f"{self} needs {math.prod(self.shape)} values, but has {len(values)}")
+        self._check_count(len(values))
         kinds, allowed = set(map(type, values)), {int, bool if self.datatype == "BOOL" else float}
         if not kinds <= allowed:
             raise self._misfit(next(value for value in values if type(value) not in allowed))
@@ -61,11 +60,25 @@ class Input(NamedTuple):
             for value in values:
                 if type(value) is float and not (value.is_integer() and abs(value) < _EXACT_FLOATS):
                     raise self._misfit(value)
+        self._check_range(min(values, default=0), max(values, default=0))
+        return np.array(values, self.dtype).tobytes()
+
+    def pack_array(self, values: Array) -> bytes:
+        """The same for a flat array of this kind of number, which may be wider."""
+        self._check_count(len(values))
+        if self.dtype.kind in "iu":
+            self._check_range(int(values.min(initial=0)), int(values.max(initial=0)))
+        return values.astype(self.dtype, copy=False).tobytes()
+
+    def _check_count(self, count: int) -> None:
+        if count != math.prod(self.shape):
+            raise InvalidArgument(f"{self} needs {math.prod(self.shape)} values, but has {count}")
+
+    def _check_range(self, *values: float) -> None:
         least, most = _range_of(self.dtype)
-        for value in (min(values, default=0), max(values, default=0)):
+        for value in values:
             if not least <= value <= most:
                 raise self._misfit(value)
-        return np.array(values, self.dtype).tobytes()
 
     def _pack_floats(self, values: list[Any]) -> bytes:
         try:
