@@ -142,3 +142,12 @@ def listing(n):
 """
     functions = "".join(f"@f{number}:\n{calls}\n" for number in range(n))
     return f"{functions}@native num_inputs=1 vm_tir_func;\n\n@vm.builtin.copy packed_func;\n".encode()
+
+
+def rest_body(n, datatype="FP32"):
+    """A zero byte parts the JSON from the binary tensors."""
+    listed = {"name": "x", "datatype": datatype, "shape": [n, 2], "data": [[1, 0]] * n}
+    raw = {"name": "y", "datatype": "BOOL", "shape": [n], "parameters": {"binary_data_size": n}}
+    outputs = [{"name": "z", "parameters": {"binary_data": True}}]
+    request = {"id": "7", "inputs": [listed, raw], "outputs": outputs, "parameters": {"timeout": 5}}
+    return json.dumps(request).encode() + b"\0" + b"\1" * n

@@ -21,6 +21,7 @@ from offrun._programs import onnx_files, package, tvm_params, weights
 from offrun._wire import messages, pipes, tensors
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1.tensor_pb2 import Tensor
+from offrun_server.frontends.open_inference import bodies
 from offrun_server.runtimes.tvm import archive, bytecode, elf, embedded, graph, relax_format
 
 from . import samples
@@ -125,10 +126,17 @@ def _bytecode(data):
         code.result(function)
 
 
+def _rest(data):
+    text, parted, binary = data.partition(b"\0")
+    plan, _, given = bodies.parse_infer(text + binary, b"%d" % len(text) if parted else None, "m")
+    assert list(map(len, given)) == [each.nbytes for each in plan.call.inputs]
+
+
 _ARCHIVES = [samples.archive, partial(samples.archive, mode="w:gz"), partial(samples.archive, name="é" * 60)]
 TARGETS = {
     "description": Target(_description, [samples.description, partial(samples.description, size=0)]),
     "frames": Target(_frames, [samples.frames], (messages.ProtocolError,)),
+    "rest": Target(_rest, [partial(samples.rest_body, datatype=each) for each in ("FP32", "FP16", "INT8", "UINT64")]),
     "package": Target(_package, [samples.package]),
     # On its own too, since inside a package its checksum stops any change.
     "manifest": Target(lambda data: _package(samples.package(2, data)), [lambda n: samples.manifest(min(n, 2))]),
