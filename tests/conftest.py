@@ -16,7 +16,7 @@ for _name in [name for name in os.environ if name.startswith("OFFRUN_")]:
 def _private_cache(tmp_path_factory):
     """So that offrun.local() neither reads nor fills the user's own cache."""
     os.environ["OFFRUN_CACHE_DIR"] = str(tmp_path_factory.mktemp("local-cache"))
-    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+    os.environ["OFFRUN_MODELS"] = str(tmp_path_factory.mktemp("no-models"))
 
 
 @pytest.fixture(scope="session")

@@ -21,10 +21,12 @@ class Server:
     def __init__(self, folder, *options, port=0, env=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.log_path = folder / f"server-{time.monotonic_ns()}.log"
+        self.models = folder / "models"  # Unless the options name another.
+        env = {"OFFRUN_MODELS": str(self.models)} | (env or {})
         ports = ["--port", str(port), "--http-port", "0"]
         command = [*OFFRUN, "serve", *ports, "--cache-dir", folder / "cache", *map(str, options)]
         with self.log_path.open("w") as log:
-            self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | env)
         try:
             found = eventually(lambda: re.search(r" on \S+:(\d+) \(", self.log) or self.process.poll() is not None, 60)
             assert found is not True, self.log

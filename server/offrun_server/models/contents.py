@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from offrun import InvalidArgument, TvmGraph
+from offrun._programs.mpsgraph import PACKAGE_SUFFIX
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
 
@@ -33,8 +34,8 @@ def read_source(stored: Stored, options: Options) -> Source:
         source, params = TvmGraph(program, graph, params).to_source(), None
     else:
         source = read_program(program)
-        # These two hold their own weights, and a download often has the same ones beside it in another format.
-        if program.suffix not in (".onnx", ".offrun"):
+        # These hold their own weights, and a download often has the same ones beside it in another format.
+        if program.suffix not in (".onnx", ".offrun", PACKAGE_SUFFIX):
             params = params or _only(stored, _WEIGHTS, "params")
     source.amended(options.runtime, params, None, options.input_names, options.output_names)
     if options.threads is not None:

@@ -12,10 +12,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from offrun import Error, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted
+from offrun._programs.mpsgraph import PACKAGE_SUFFIX
 
 TOML, PBTXT = "model.toml", "config.pbtxt"
 # What marks a file as a program where it has no folder to itself.
-PROGRAM_SUFFIXES = (".offrun", ".onnx", ".mlir", ".mlirbc", ".stablehlo", ".hlo", ".pb", ".jax", ".so", ".tar")
+PROGRAM_SUFFIXES = (
+    ".offrun",
+    ".onnx",
+    ".mlir",
+    ".mlirbc",
+    ".stablehlo",
+    ".hlo",
+    ".pb",
+    ".jax",
+    ".so",
+    ".tar",
+    PACKAGE_SUFFIX,
+)
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")
 _RETIRED = re.compile(r"\.retired-([0-9]+)")
@@ -67,7 +80,7 @@ class Directory:
         if 1 not in found:
             if any(map(_is_program, entries)):
                 found[1] = describe(folder, shared)
-            elif loose := [name + end for end in PROGRAM_SUFFIXES if os.path.isfile(self._root / (name + end))]:
+            elif loose := [name + end for end in PROGRAM_SUFFIXES if _is_program(self._root / (name + end))]:
                 found[1] = Stored(self._root, tuple(loose), None, _stamp([self._root / file for file in loose]))
         return found
 
@@ -177,8 +190,11 @@ def _is_version(entry: os.DirEntry[str]) -> bool:
     return _NUMBER.fullmatch(entry.name) is not None and entry.is_dir()
 
 
-def _is_program(entry: os.DirEntry[str]) -> bool:
-    return entry.name.endswith(PROGRAM_SUFFIXES) and entry.is_file()
+def _is_program(path: os.DirEntry[str] | Path) -> bool:
+    """Apple's packages are folders. Any other folder is a model's, whatever its name ends in."""
+    if path.name.endswith(PACKAGE_SUFFIX):
+        return path.is_dir()
+    return path.name.endswith(PROGRAM_SUFFIXES) and path.is_file()
 
 
 def _stamp(paths: list[Path]) -> frozenset[tuple[str, int, int, int]]:

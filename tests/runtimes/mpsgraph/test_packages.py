@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -183,3 +184,11 @@ def test_the_server_refuses_files_that_a_client_has_misnamed(client, saved, tmp_
     assert not list(tmp_path.iterdir())
     with pytest.raises(offrun.InvalidArgument, match="callable 'inner' must be a CompileRequest"):
         send(dict.fromkeys(callable_files("inner", read_program(saved).settings, data), data))
+
+
+def test_a_package_in_the_model_directory_is_served(guarded_mac, guarded, saved):
+    shutil.copytree(saved, guarded_mac.models / "dropped.mpsgraphpackage")
+    try:
+        assert_runs(SimpleNamespace(load=lambda: guarded.model("dropped")))
+    finally:
+        shutil.rmtree(guarded_mac.models)
