@@ -33,7 +33,7 @@ def main() -> None:
         folder = Path(name)
         for model, instances in (("one", 1), ("two", 2)):
             servers.add_triton_model(folder, model, Path(__file__).with_name("triton_model.py"), _CONFIG, instances)
-        with servers.triton_server(folder) as triton, servers.offrun_server(folder) as offrun:
+        with servers.triton_server(folder) as triton, servers.offrun_server(folder) as (offrun, _):
             rows = [measure(key, options.rounds, options.seconds, triton, offrun, folder) for key in options.loads]
 
     print(f"\nTriton {servers.TRITON_VERSION} with its Python backend, and offrun, on the same jitted function:\n")
@@ -57,7 +57,9 @@ def measure(key: str, rounds: int, seconds: float, triton: tuple[str, str], offr
             for mode, sample in json.loads(output).items():
                 samples[server][mode].append(Sample(*sample))
 
-    theirs, ours = ({mode: report.score(load, each) for mode, each in modes.items()} for modes in samples.values())
+    theirs, ours = (
+        {mode: report.score(each, load.concurrent) for mode, each in modes.items()} for modes in samples.values()
+    )
     rates = ", ".join(f"{mode} {result.rate:,.1f}" for mode, result in theirs.items())
     print(f"{load.title}. Triton's calls a second: {rates}", flush=True)
     best = max(theirs, key=lambda mode: theirs[mode].rate)

@@ -64,7 +64,7 @@ def main() -> None:
         np.savez(folder / "models/decode/weights.npz", **weights)
         with (
             servers.triton_server(folder) as (triton, _),
-            servers.offrun_server(folder) as address,
+            servers.offrun_server(folder) as (address, _),
             offrun.connect(address, same_host=False) as client,
         ):
             model = generate_text.load(client, weights)

@@ -62,7 +62,7 @@ def drivers(address: str, same_host: bool) -> dict[str, float]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, servers.offrun_server(Path(folder)) as address:
+    with tempfile.TemporaryDirectory() as folder, servers.offrun_server(Path(folder)) as (address, _):
         with Proxy(int(address.rpartition(":")[2]), DELAY) as slow:
             near, far = chains(address), chains(slow.address)
         print(f"\n| Work | No delay | {DELAY * 1e3:.0f} ms each way | Round trips added |\n|---|---|---|---|")

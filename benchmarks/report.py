@@ -1,5 +1,6 @@
 """The benchmark's table and chart."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +16,10 @@ class Score(NamedTuple):
     rate: float  # Calls a second: in all if several are in flight, and otherwise at the median.
 
 
-def score(load: Load, rounds: list[Sample]) -> Score:
+def score(rounds: Sequence[Sample], concurrent: bool) -> Score:
     latencies = np.concatenate([sample.latencies for sample in rounds])
     p50, p99 = np.percentile(latencies, [50, 99])
-    return Score(p50, p99, len(latencies) / sum(sample.seconds for sample in rounds) if load.concurrent else 1 / p50)
+    return Score(p50, p99, len(latencies) / sum(sample.seconds for sample in rounds) if concurrent else 1 / p50)
 
 
 class Row(NamedTuple):
@@ -31,16 +32,19 @@ class Row(NamedTuple):
         return self.ours[client].rate / self.triton.rate
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
+
+
+def throughput(result: Score) -> str:
+    return f"{result.rate:,.0f}/s (p99 {duration(result.p99)})"
 
 
 def _cell(load: Load, result: Score) -> str:
     if load.concurrent:
-        headline = f"{result.rate:,.0f}/s"
-    else:
-        headline = f"{load.floats * 4 * result.rate / 1e6:,.0f} MB/s" if load.bulk else _duration(result.p50)
-    return f"{headline} (p99 {_duration(result.p99)})"
+        return throughput(result)
+    headline = f"{load.floats * 4 * result.rate / 1e6:,.0f} MB/s" if load.bulk else duration(result.p50)
+    return f"{headline} (p99 {duration(result.p99)})"
 
 
 def table(rows: list[Row]) -> str:

@@ -11,13 +11,20 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.request import urlopen
 
 ROOT = Path(__file__).resolve().parent.parent
 TRITON_ENVIRONMENT = ROOT / ".venv-triton"
 TRITON_PYTHON = TRITON_ENVIRONMENT / "bin/python"
 TRITON_VERSION = "2.51"
 # With NumPy 2 this Triton's outputs are empty.
-_TRITON_PACKAGES = ["nvidia-pytriton==0.7.0", "numpy==1.26.4", "jax==0.7.1", "tritonclient[grpc,http]"]
+_TRITON_PACKAGES = [
+    "nvidia-pytriton==0.7.0",
+    "numpy==1.26.4",
+    "jax==0.7.1",
+    "onnxruntime==1.32.0",
+    "tritonclient[grpc,http]",
+]
 _SITE = TRITON_ENVIRONMENT / "lib/python3.11/site-packages"
 _TRITON = _SITE / "pytriton/tritonserver"
 _STUB = "triton_python_backend_stub"
@@ -49,13 +56,13 @@ def isolate_network() -> None:
         )
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return sock.getsockname()[1]
 
 
 @contextlib.contextmanager
-def _running(command: Sequence[object], port: int, log: Path, environment: dict[str, str]) -> Iterator[None]:
+def running(command: Sequence[object], port: int, log: Path, environment: dict[str, str]) -> Iterator[None]:
     with log.open("w") as output:
         server = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
     try:
@@ -71,13 +78,23 @@ def _running(command: Sequence[object], port: int, log: Path, environment: dict[
         server.wait()
 
 
+def wait_until_ready(http_port: int, models: Sequence[str]) -> None:
+    """For a server that listens before it has loaded them."""
+    for model in models:
+        for _ in range(1200):
+            with contextlib.suppress(OSError), urlopen(f"http://127.0.0.1:{http_port}/v2/models/{model}/ready"):
+                break
+            time.sleep(0.1)
+
+
 @contextlib.contextmanager
-def offrun_server(folder: Path, *options: str) -> Iterator[str]:
-    port = _free_port()
+def offrun_server(folder: Path, *options: str) -> Iterator[tuple[str, str]]:
+    """Serves `folder / "offrun-models"`. Yields the gRPC and the HTTP address."""
+    port, http_port = free_port(), free_port()
     command = [sys.executable, "-m", "offrun", "serve", "--port", port, "--cache-dir", folder / "cache", *options]
-    command += ["--http-port", 0]
-    with _running(command, port, folder / "offrun.log", {}):
-        yield f"127.0.0.1:{port}"
+    command += ["--http-port", http_port, folder / "offrun-models"]
+    with running(command, http_port, folder / "offrun.log", {}):
+        yield f"127.0.0.1:{port}", f"127.0.0.1:{http_port}"
 
 
 def add_triton_model(folder: Path, name: str, code: Path, config: str, instances: int = 1) -> None:
@@ -92,7 +109,7 @@ def add_triton_model(folder: Path, name: str, code: Path, config: str, instances
 @contextlib.contextmanager
 def triton_server(folder: Path) -> Iterator[tuple[str, str]]:
     """Serves the models added to `folder`. Yields the gRPC and the HTTP address."""
-    grpc_port, http_port = _free_port(), _free_port()
+    grpc_port, http_port = free_port(), free_port()
     command = [
         _TRITON / "bin/tritonserver",
         f"--model-repository={folder / 'models'}",
@@ -107,5 +124,5 @@ def triton_server(folder: Path) -> Iterator[tuple[str, str]]:
         "PYTHONHOME": sys.base_prefix,
         "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib",
     }
-    with _running(command, http_port, folder / "triton.log", environment):
+    with running(command, http_port, folder / "triton.log", environment):
         yield f"127.0.0.1:{grpc_port}", f"127.0.0.1:{http_port}"

@@ -1,0 +1,1 @@
+"""Published models, with batching, beside Triton and MLServer."""

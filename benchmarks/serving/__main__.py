@@ -1,0 +1,129 @@
+"""Finds each server's best set-up for a load, and then times those in turn, several times over."""
+
+import argparse
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from .. import report, servers
+from ..loads import IN_FLIGHT, Sample
+from . import requests, setups
+from .setups import Setup
+
+_SDK, _GRPC, _HTTP = ["async", "blocking"], ["gRPC asyncio", "gRPC stream"], ["HTTP binary", "HTTP JSON"]
+# Each load's title, and the floor for its ratio to Triton.
+_LOADS = {"tiny": ("Tiny calls", 3), "mlp": ("MLP", 2.5), "minilm": ("MiniLM, mixed lengths", 1.3)}
+_FLOOR_AGAINST_MLSERVER = 1.3
+
+
+class Entry(NamedTuple):
+    server: str
+    setup: Setup
+    mode: str
+
+    def time(self, in_flight: int, seconds: float) -> Sample:
+        python = sys.executable if self.mode in _SDK else servers.TRITON_PYTHON
+        address = self.setup.http if self.mode in _HTTP else self.setup.grpc
+        arguments = [self.mode, address, self.setup.model, self.setup.calls, str(in_flight), str(seconds)]
+        command = [python, "-m", "benchmarks.serving.client", *arguments]
+        return Sample(*json.loads(subprocess.check_output(command, cwd=servers.ROOT, timeout=600)))
+
+
+def fastest(server: str, candidates: Sequence[Setup], modes: Sequence[str], seconds: float) -> Entry:
+    entries = [Entry(server, setup, mode) for setup in candidates for mode in modes]
+    rates = [report.score([entry.time(IN_FLIGHT, seconds)], True).rate for entry in entries]
+    print(f"{server}:", "; ".join(f"{e.setup.label}, {e.mode} {r:,.0f}/s" for e, r in zip(entries, rates, strict=True)))
+    return entries[rates.index(max(rates))]
+
+
+def side_by_side(entries: Sequence[Entry], in_flight: int, options: argparse.Namespace) -> list[report.Score]:
+    rounds = [[entry.time(in_flight, options.seconds) for entry in entries] for _ in range(options.rounds)]
+    return [report.score(samples, in_flight > 1) for samples in zip(*rounds, strict=True)]
+
+
+def compare(title: str, ours: list[Entry], peers: dict[Entry, float], options: argparse.Namespace) -> list[str]:
+    """Lines for the table. `peers` has the floor for each."""
+    entries = [*ours, *peers]
+    scores = dict(zip(entries, side_by_side(entries, IN_FLIGHT, options), strict=True))
+    lines = []
+    for mine in ours:
+        for peer, floor in peers.items():
+            ratio = scores[mine].rate / scores[peer].rate
+            cells = [f"{title}, {mine.mode}", report.throughput(scores[mine])]
+            cells += [f"{peer.server}: {peer.mode}, {peer.setup.label}", report.throughput(scores[peer])]
+            lines.append(f"| {' | '.join(cells)} | {ratio:.2f}x{f' (below {floor}x)' * (ratio < floor)} |")
+    return lines
+
+
+def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[str], list[str]]:
+    (title, floor), trial = _LOADS[load], options.seconds / 2
+    setups.write_calls(folder, load)
+    with contextlib.ExitStack() as running:
+        *batched, unbatched = running.enter_context(setups.ours(folder, load))
+        theirs = running.enter_context(setups.triton(folder, load))
+        best, triton = fastest("offrun", batched, ["async"], trial), fastest("Triton", theirs, _GRPC, trial)
+        lines = compare(title, [best._replace(mode=mode) for mode in _SDK], {triton: floor}, options)
+
+        on, off = side_by_side([Entry("offrun", each, "blocking") for each in (batched[0], unbatched)], 1, options)
+        times = f"{report.duration(on.p50)} with batching and {report.duration(off.p50)} without"
+        notes = [f"{title}, one in flight: {times} ({on.p50 / off.p50 - 1:+.1%})"]
+        if load == "mlp":
+            draw_curves([best, triton], options)
+            slower = running.enter_context(setups.mlserver(folder))
+            for modes, its_mode in ((_GRPC, "gRPC asyncio"), (_HTTP, "HTTP JSON")):  # It has neither extension.
+                peers = {
+                    fastest("MLServer", slower, [its_mode], trial): _FLOOR_AGAINST_MLSERVER,
+                    triton if modes is _GRPC else fastest("Triton", theirs, modes[:1], trial): 0,
+                }
+                mine = [fastest("offrun", batched, [mode], trial) for mode in modes]
+                lines += compare(f"{title} from tritonclient", mine, peers, options)
+    return lines, notes
+
+
+def draw_curves(entries: Sequence[Entry], options: argparse.Namespace) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes, levels = figure.subplots(), [1, 2, 4, 8, 16, 32, 64, 128]
+    by_level = [[report.score([each.time(level, options.seconds)], True) for each in entries] for level in levels]
+    for entry, scores, colour in zip(entries, zip(*by_level, strict=True), ("#1f5fa8", "#666666"), strict=True):
+        rates = [score.rate for score in scores]
+        axes.plot(rates, [score.p50 * 1e3 for score in scores], "o-", color=colour, label=f"{entry.server}, median")
+        axes.plot(rates, [score.p99 * 1e3 for score in scores], ":", color=colour, label=f"{entry.server}, p99")
+        for level, score in zip(levels, scores, strict=True):
+            axes.annotate(level, (score.rate, score.p50 * 1e3), (5, -9), textcoords="offset points", color=colour)
+    axes.set(xlabel="Calls a second", ylabel="Latency, ms", yscale="log", title="The MLP, by calls in flight")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    options.chart.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(options.chart, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
+    parser.add_argument("loads", nargs="*", default=list(_LOADS), help=f"some of {', '.join(_LOADS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each contestant, in each round")
+    parser.add_argument("--chart", type=Path, default=Path("build/serving.png"))
+    options = parser.parse_args()
+    servers.install_triton()
+    setups.install_mlserver()
+    requests.minilm_file(), requests.minilm_file("tokenizer.json")  # While there is still a network.
+    servers.isolate_network()
+
+    lines = ["| Load, 32 in flight | offrun | Peer's best set-up | Peer | Ratio |", "|---|---|---|---|---|"]
+    notes = []
+    for load in options.loads:
+        with tempfile.TemporaryDirectory() as folder:
+            more_lines, more_notes = measure(load, Path(folder), options)
+        lines, notes = lines + more_lines, notes + more_notes
+    print("", *lines, "", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
