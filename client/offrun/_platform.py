@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import platform
+import resource
 import secrets
 import signal
 import sys
@@ -83,6 +84,41 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 return min(cores, math.ceil(quota / period))
     return cores
+
+
+def usable_memory(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The machine's memory in bytes, or the lowest limit on a container or service that this process is in."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, path = line.split(":", 2)
+        name, group = "memory.limit_in_bytes" if controller else "memory.max", Path(path.lstrip("/"))
+        for folder in (group, *group.parents) if controller in ("", "memory") else ():
+            with contextlib.suppress(OSError, ValueError):  # No such cgroup version, or a limit of "max".
+                sizes.append(int((cgroups / controller / folder / name).read_text()))
+    return min(sizes)
+
+
+def private_memory(pid: int) -> tuple[int, int]:
+    """The bytes of its own that a process has resident, and mapped. Elsewhere they count as none."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+            _, resident, shared, _, _, mapped, _ = map(int, file.read(256).split())
+    except OSError:
+        return 0, 0
+    return (resident - shared) * resource.getpagesize(), mapped * resource.getpagesize()
+
+
+def limit_private_memory(pid: int, mapped: int) -> None:
+    """Past this many mapped bytes, the process's allocations fail."""
+    if LINUX:
+        with contextlib.suppress(OSError, ValueError):  # It has just died, or has a lower limit from the operator.
+            resource.prlimit(pid, resource.RLIMIT_DATA, (mapped, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+
+
+def die_first_when_memory_runs_out() -> None:
+    """If other programs fill the machine, the kernel kills this process before the front process or those."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def cpu_features() -> str:
