@@ -13,13 +13,14 @@ from jaxlib.mlir.dialects import stablehlo
 
 from offrun import CompileError, PermissionDenied, TensorSpec, Unsupported
 from offrun._dtypes import all_codes
+from offrun._limits import Limits
 from offrun._programs.jax_export import dotted_name, source_of_export
 from offrun._programs.source import Source
 from offrun._signature import ANY_SIZE, spec_from_proto
 from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes import Program
-from . import formats
+from . import formats, nesting
 
 # Any other custom call may name a host callback, or carry a pointer or machine code.
 _SAFE_CUSTOM_CALL = re.compile(
@@ -47,11 +48,16 @@ class StableHloProgram(Program):
         return weight_bytes <= (_FOLD_BYTES_FOR_EACH_SHAPE if self.needs_shapes else _FOLD_BYTES)
 
 
-def read(source: Source, format: str, allow_any_custom_call: bool) -> StableHloProgram:
+def read(
+    source: Source, format: str, allow_any_custom_call: bool, max_nesting: int = Limits.max_program_nesting
+) -> StableHloProgram:
     if format == formats.JAX_EXPORT.name:
         source, format = _open_export(source.program), formats.STABLEHLO_ARTIFACT.name
     with mlir.make_ir_context(), ir.Location.unknown():
+        if format == formats.STABLEHLO_TEXT.name:
+            nesting.check_text(source.program, max_nesting)
         module = _parse(source.program, format)
+        nesting.check_regions(module, max_nesting)
         main = _find_main(module)
         fixed_time = _check_operations(module, allow_any_custom_call)
         if _int_attribute(module, "mhlo.num_partitions") > 1:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from offrun import Error, TensorSpec, Unsupported
 from offrun._dtypes import Array
+from offrun._limits import Limits
 from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
@@ -27,6 +28,7 @@ class RuntimeSettings:
     pjrt_options: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     cache_dir: str | None = None
     cache_bytes: int = 4 << 30
+    max_program_nesting: int = Limits.max_program_nesting
 
 
 @dataclasses.dataclass

@@ -29,7 +29,7 @@ class PjrtRuntime(Runtime):
         self._settings = settings
 
     def read(self, source: Source, format: str) -> stablehlo.StableHloProgram:
-        return stablehlo.read(source, format, self._settings.allow_native_code)
+        return stablehlo.read(source, format, self._settings.allow_native_code, self._settings.max_program_nesting)
 
     def folds(self, program: stablehlo.StableHloProgram, weight_bytes: int) -> bool:
         return program.folds(weight_bytes)
