@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from .._errors import Error, PermissionDenied, Unavailable
+from .._errors import Error, PermissionDenied, ResourceExhausted, Unavailable
 from .._wire.messages import CHUNK_BYTES, Message
 from ..v1 import execution_pb2 as pb
 from .endpoint import Endpoint
@@ -40,6 +40,8 @@ def _failure_for(error: Any) -> Error | OSError:
     """An `Error` is final. Anything else is worth another try."""
     if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED):
         return PermissionDenied(error.details())
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "--max-" in error.details():
+        return ResourceExhausted(error.details())
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return Unavailable("the address is a gRPC server, but not an offrun server")
     return ConnectionError(error.details())

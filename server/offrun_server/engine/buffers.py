@@ -14,29 +14,25 @@ from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..workers import tasks_pb2
-from ..workers.process import Resident, Worker
+from ..workers.process import Worker
+from ..workers.residents import Resident
+from ..workers.tenants import Requester, Tenant
 
 
 class Block(Resident):
     """One tensor on one device of one worker."""
 
-    __slots__ = ("device", "dtype", "nbytes", "shape")
+    __slots__ = ("device", "dtype", "shape")
 
     def __init__(self, worker: Worker, device: str) -> None:
         super().__init__(worker)
         self.device = device
-        self.nbytes = 0
 
-    def set_type(self, tensor: tensor_pb2.Tensor) -> "Block":
+    def set_type(self, tensor: tensor_pb2.Tensor, tenant: Tenant | None) -> "Block":
         self.dtype: DType = dtype_from_proto(tensor.dtype)
         self.shape: Shape = tuple(tensor.shape)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        self.worker.bytes_in_use += self.nbytes
+        self.charge(tenant, math.prod(self.shape) * self.dtype.itemsize)
         return self
-
-    def __del__(self) -> None:
-        self.worker.bytes_in_use -= self.nbytes
-        super().__del__()
 
 
 class Buffer:
@@ -55,6 +51,11 @@ class Buffer:
         self._copies: dict[tuple[Worker, str], Block] = {}
         self._failure = (Error.reason, "this buffer was never written")
 
+    @property
+    def nbytes(self) -> int:
+        """What it holds now, which is nothing if its contents are lost or still to come."""
+        return self._home.nbytes if self._home is not None and self._home.worker.alive else 0
+
     def fill(self, block: Block) -> None:
         self._home, self._copies = block, {}
 
@@ -70,17 +71,19 @@ class Buffer:
         if self._home is None:
             raise error_for(*self._failure)
         worker = self._home.worker
-        if not worker.alive:
+        if worker.replaced and (key := next((key for key in self._copies if key[0].alive), None)):
+            self._home = self._copies.pop(key)  # It has followed its lease to the next worker.
+        elif not worker.alive:
             raise BufferLost(f"{what} was lost when the worker for {worker.runtime!r} {worker.fate}; give it again")
         return self._home
 
-    async def on(self, worker: Worker, device: str) -> Block:
+    async def on(self, worker: Worker, device: str, requester: Requester) -> Block:
         """The contents on that device. A copy is kept, so that a loop pays for the move once."""
         home = self.home()
         if home.worker is worker and home.device == device:
             return home
         if (worker, device) not in self._copies:
-            self._copies[worker, device] = await copy_block(home, worker, device)
+            self._copies[worker, device] = await copy_block(home, worker, device, requester)
         return self._copies[worker, device]
 
 
@@ -120,33 +123,45 @@ class Turn:
 
 
 async def put_blocks(
-    worker: Worker, device: str, tensors: Sequence[tensor_pb2.Tensor], attachment: Attachment
+    worker: Worker,
+    device: str,
+    tensors: Sequence[tensor_pb2.Tensor],
+    attachment: Attachment,
+    requester: Requester | None,
 ) -> list[Block]:
+    """With no requester they are no lease's data."""
     blocks = [Block(worker, device) for _ in tensors]
     values = [tensor_pb2.Value(buffer=b.number, tensor=tensor) for b, tensor in zip(blocks, tensors, strict=True)]
     task = tasks_pb2.Task(put=pb.PutRequest(values=values, device=device))
     # A strided tensor may stand for far more bytes than it has.
     quick = len(attachment) <= INLINE_BYTES and not any(tensor.strides for tensor in tensors)
-    await worker.ask(task, attachment, quick)
-    return [block.set_type(tensor) for block, tensor in zip(blocks, tensors, strict=True)]
+    await worker.ask(task, attachment, quick, requester, must_run=True)
+    tenant = None if requester is None else requester.tenant
+    return [block.set_type(tensor, tenant) for block, tensor in zip(blocks, tensors, strict=True)]
 
 
-async def fetch_blocks(blocks: Sequence[Block], lent: Attachment = b"") -> tuple[pb.ExecuteResponse, Attachment]:
+async def fetch_blocks(
+    blocks: Sequence[Block], requester: Requester, lent: Attachment = b""
+) -> tuple[pb.ExecuteResponse, Attachment]:
     """All must be in one worker."""
     task = tasks_pb2.Task(fetch=pb.FetchRequest(buffers=[block.number for block in blocks]))
-    result, attachment = await blocks[0].worker.ask(task, lent, sum(block.nbytes for block in blocks) <= INLINE_BYTES)
+    quick = sum(block.nbytes for block in blocks) <= INLINE_BYTES
+    result, attachment = await blocks[0].worker.ask(task, lent, quick, requester)
     return pb.Response.FromString(result.response).execute, attachment
 
 
-async def derive_block(worker: Worker, request: pb.DeriveRequest, attachment: Attachment = b"") -> Block:
+async def derive_block(
+    worker: Worker, request: pb.DeriveRequest, requester: Requester, attachment: Attachment = b""
+) -> Block:
     block = Block(worker, request.device)
     request.result = block.number
-    result, _ = await worker.ask(tasks_pb2.Task(derive=request), attachment)
-    return block.set_type(result.made[0])
+    result, _ = await worker.ask(tasks_pb2.Task(derive=request), attachment, requester=requester)
+    return block.set_type(result.made[0], requester.tenant)
 
 
-async def copy_block(block: Block, worker: Worker, device: str) -> Block:
+async def copy_block(block: Block, worker: Worker, device: str, requester: Requester) -> Block:
     if block.worker is worker:
-        return await derive_block(worker, pb.DeriveRequest(source=block.number, device=device))
-    values, attachment = await fetch_blocks([block])
-    return (await put_blocks(worker, device, [values.outputs[0].tensor], attachment))[0]
+        return await derive_block(worker, pb.DeriveRequest(source=block.number, device=device), requester)
+    with worker.pinned():
+        values, attachment = await fetch_blocks([block], requester)
+        return (await put_blocks(worker, device, [values.outputs[0].tensor], attachment, requester))[0]

@@ -4,6 +4,7 @@ import hashlib
 import weakref
 
 import anyio.to_thread
+import numpy as np
 
 from offrun import CompileError, InvalidArgument, PermissionDenied, Unsupported
 from offrun._array_ops import checked_shape
@@ -29,6 +30,7 @@ class Compiling:
     async def compile(self, exchange: Exchange) -> None:
         request, lease = exchange.request.compile, exchange.lease
         number = lease.check_new(request.executable)
+        self._context.check_program(request.program)
         for value in (*request.program.files, *request.params):
             self._context.layout(value.tensor, exchange.attachment, f"{value.name or 'a weight'!r}")
         program = next(iter(Source.from_request(request, memory_of(exchange.attachment)).files.values()))
@@ -38,17 +40,21 @@ class Compiling:
                 f"a {format.name} program is native code, which would run with the server's rights; "
                 "start the server with --allow-native-code to take it from clients"
             )
-        self._supervisor.worker(runtime)  # It starts up while the program compiles.
+        self._supervisor.worker(runtime, lease)  # It starts up while the program compiles.
 
         request.executable, request.runtime = 0, runtime
-        source, digest = await anyio.to_thread.run_sync(_snapshot, request, exchange.attachment)
+        source = await self._copy(exchange.attachment)
+        # Of the copy: a client that changed its region after the hash could poison the cache for others.
+        digest = await anyio.to_thread.run_sync(_digest, request, source)
         build = tasks_pb2.Build(source=request, format=format.name, digest=digest)
         executable = self._by_digest.setdefault(digest, Executable(self._supervisor, runtime, build, source))
         del source, program
         exchange.check_wanted()
-        await executable.check()
+        await executable.check(exchange)
         exchange.check_wanted()
         built = executable.built
+        for spec in (*built.inputs, *built.outputs):
+            self._context.check_rank(spec.shape, f"the program's tensor {spec.name!r}")
         compiled = pb.CompileResponse(
             lease=lease.id,
             executable=lease.add(number, executable),
@@ -96,7 +102,8 @@ class Compiling:
                     f"the program needs {built.replicas} devices, but from {first!r} on there are {devices}"
                 )
             if not built.needs_shapes:
-                await executable.instance(self._supervisor.worker(runtime), devices, ())
+                with self._supervisor.worker(runtime, lease, executable.digest).pinned() as worker:
+                    await executable.instance(worker, devices, (), exchange)
             exchange.check_wanted()
             number = lease.add(request.loaded, Loaded(executable, devices))
             exchange.answer(pb.Response(load=pb.LoadResponse(loaded=number, devices=devices)))
@@ -113,11 +120,13 @@ class Compiling:
             platform = executable.built.platform
         if len(request.inputs) != len(executable.inputs):
             raise InvalidArgument(f"{len(request.inputs)} inputs were given, but the program takes {executable.inputs}")
+        for spec in request.inputs:
+            self._context.check_rank(spec.shape, "an input")
         types = [(index, dtype_from_proto(s.dtype), checked_shape(s.shape)) for index, s in enumerate(request.inputs)]
         executable.inputs.check(types)
 
         async def rest() -> None:
-            built = await executable.outputs_for(platform, [shape for _, _, shape in types])
+            built = await executable.outputs_for(platform, [shape for _, _, shape in types], exchange)
             exchange.answer(pb.Response(specialize=pb.SpecializeResponse(outputs=built.outputs)))
 
         return rest()
@@ -127,23 +136,23 @@ class Compiling:
 
         async def rest() -> None:
             # A copy, since a client can write to a region that it is sent.
-            copy = await anyio.to_thread.run_sync(_copy, executable.source)
+            copy = await self._copy(executable.source)
             exchange.answer(pb.Response(source=executable.request), copy)
 
         return rest()
 
+    async def _copy(self, attachment: Attachment) -> Attachment:
+        size = len(attachment)
+        self._supervisor.memory.check(size, "the program")
+        if size <= INLINE_BYTES:
+            return bytes(memory_of(attachment))
+        region = Region(Segment.create(size), size)
+        self._supervisor.memory.count(region, size)
+        await anyio.to_thread.run_sync(np.copyto, region.memory, np.frombuffer(memory_of(attachment), np.uint8))
+        return region
 
-def _copy(attachment: Attachment) -> Attachment:
-    if len(attachment) <= INLINE_BYTES:
-        return bytes(memory_of(attachment))
-    region = Region(Segment.create(len(attachment)), len(attachment))
-    region.memory[:] = memoryview(memory_of(attachment))  # type: ignore[arg-type]
-    return region
 
-
-def _snapshot(request: pb.CompileRequest, attachment: Attachment) -> tuple[Attachment, str]:
-    """Copy before hashing: a client that changed its region in between could poison the cache for others."""
-    source = _copy(attachment)
+def _digest(request: pb.CompileRequest, source: Attachment) -> str:
     digest = hashlib.sha256(hashlib.sha256(request.SerializeToString(deterministic=True)).digest())
     digest.update(memory_of(source))  # type: ignore[arg-type]
-    return source, digest.hexdigest()
+    return digest.hexdigest()

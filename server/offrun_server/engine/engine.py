@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeAlias
 
 from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
-from offrun._array_ops import MAX_RANK
 from offrun._errors import error_for
 from offrun._limits import Limits
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment
@@ -42,10 +41,11 @@ Handler: TypeAlias = Callable[[Exchange], Rest]
 class Engine:
     def __init__(self, runtimes: RuntimeSettings, limits: Limits, pacer: Pacer) -> None:
         self.pacer = pacer
-        self.supervisor = Supervisor(runtimes, pacer)
+        self.supervisor = Supervisor(runtimes, limits, pacer)
         self.supervisors = [self.supervisor]  # Those that `info` counts: with published models, there are two.
         self.context = Context(self.supervisor, limits, runtimes.allow_native_code)
-        self.leases = Leases()
+        self.leases = Leases(limits)
+        self._max_calls, self._max_call_bytes = limits.max_lease_calls, limits.max_lease_call_bytes
         self.draining = False
         self.heap = Heap()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -86,19 +86,23 @@ class Engine:
             exchanges[request.id].repeat(attachment, sink)
             return exchanges[request.id]
 
-        if isinstance(attachment, bytes) and max(len(attachment), request.expected_bytes) > INLINE_BYTES:
-            inline, attachment = attachment, self.context.region(len(attachment), request.expected_bytes)
-            attachment.memory.data[:] = inline
         exchange = Exchange(lease, request, attachment, sink)
         try:
             if self.draining or lease.ended:
                 raise Unavailable("the server is shutting down" if self.draining else "the client has closed")
             kind = request.WhichOneof("call")
+            if (len(exchanges) > self._max_calls or lease.call_bytes > self._max_call_bytes) and kind != "release":
+                self._check_queue(lease, len(attachment))
+            if isinstance(attachment, bytes) and max(len(attachment), request.expected_bytes) > INLINE_BYTES:
+                exchange.attachment = self.context.region(len(attachment), request.expected_bytes)
+                exchange.attachment.memory.data[:] = attachment
             needed, handler = self._handlers[kind]
             if lease.role < needed:
                 lease.role.require(needed, str(kind))
             rest = handler(exchange)
         except Exception as error:
+            if isinstance(error, ResourceExhausted):
+                lease.refuse(request.execute.execution.results, error)
             _fail(exchange, error)
         else:
             if rest is not None:
@@ -135,6 +139,14 @@ class Engine:
         self.supervisor.stop()
         self.leases.end_all()
 
+    def _check_queue(self, lease: Lease, size: int) -> None:
+        limits = self.context.limits
+        limits.check("max_lease_calls", len(lease.exchanges), "this client has {} calls under way")
+        if size:
+            limits.check(
+                "max_lease_call_bytes", lease.call_bytes - size, "this client's unanswered calls carry {} bytes"
+            )
+
     def _release(self, exchange: Exchange) -> None:
         request = exchange.request.release
         for number in request.handles:
@@ -164,7 +176,6 @@ class Engine:
             limits={
                 **dataclasses.asdict(self.context.limits),
                 "max_unary_bytes": MAX_MESSAGE_BYTES,
-                "max_rank": MAX_RANK,
                 "max_compiled_shapes": MAX_SHAPES,
             },
             memory_in_use=sum(each.bytes_in_use for each in self.supervisors),

@@ -9,6 +9,8 @@ from offrun._errors import error_to_proto
 from offrun._wire.messages import Attachment
 from offrun.v1 import execution_pb2 as pb
 
+from ..workers.process import NEVER_STARTED
+
 if TYPE_CHECKING:
     from .leases import Lease
 
@@ -19,7 +21,7 @@ Sink: TypeAlias = Callable[[int, bytes, Attachment, Attachment], None]
 class Exchange:
     """Work on an abandoned exchange is skipped if it has not started. Whatever has started runs to its end."""
 
-    __slots__ = ("_answer", "_lent", "_timer", "abandoned", "attachment", "id", "lease", "request", "sink")
+    __slots__ = ("_answer", "_lent", "_size", "_timer", "abandoned", "attachment", "id", "lease", "request", "sink")
 
     def __init__(self, lease: "Lease", request: pb.Request, attachment: Attachment, sink: Sink) -> None:
         self.lease, self.request, self.attachment = lease, request, attachment
@@ -32,10 +34,16 @@ class Exchange:
             self._timer = asyncio.get_running_loop().call_later(min(request.timeout, 1e8), self._time_out)
         self.id = request.id
         lease.exchanges[self.id] = self
+        self._size = len(attachment)
+        lease.call_bytes += self._size
 
     @property
     def answered(self) -> bool:
         return self._answer is not None
+
+    @property
+    def tenant(self) -> "Lease":
+        return self.lease
 
     def answer(self, response: pb.Response | bytes, attachment: Attachment = b"") -> None:
         if self._answer is not None or self.abandoned:
@@ -44,6 +52,7 @@ class Exchange:
             response = response.SerializeToString()
         if self._timer is not None:
             self._timer.cancel()
+        self.lease.call_bytes -= self._size
         if self.request.once:
             self._answer = response, attachment
         else:
@@ -65,6 +74,8 @@ class Exchange:
             sink(self.id, *self._answer, lent)
 
     def abandon(self) -> None:
+        if self._answer is None and not self.abandoned:
+            self.lease.call_bytes -= self._size
         self.abandoned = True
         if self._timer is not None:
             self._timer.cancel()
@@ -72,7 +83,7 @@ class Exchange:
 
     def check_wanted(self) -> None:
         if self.abandoned:
-            raise DeadlineExceeded("the request was cancelled or timed out before it started")
+            raise DeadlineExceeded(NEVER_STARTED)
 
     def _time_out(self) -> None:
         self.fail(DeadlineExceeded(f"no answer within the timeout of {self.request.timeout:g} s"))

@@ -27,9 +27,11 @@ def export(context: Context, exchange: Exchange) -> Rest:
     async def rest() -> None:
         build = tasks_pb2.Build(export=request, export_offset=len(executable.source))
         build.MergeFrom(executable.build)
+        if len(exchange.attachment):
+            context.supervisor.memory.check(len(executable.source) + len(exchange.attachment), "the export")
         attachment = await anyio.to_thread.run_sync(_joined, executable.source, exchange.attachment)
         try:
-            built, files = await context.supervisor.build(executable.runtime, build, attachment)
+            built, files = await context.supervisor.build(executable.runtime, build, attachment, exchange)
         except WorkerCrashed as error:
             raise CompileError(f"the program could not be saved as a {request.format}: {error}") from None
         exchange.answer(pb.Response(export=pb.ExportResponse(files=built.artifact)), files)

@@ -3,25 +3,29 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from offrun import InvalidArgument, NotFound, Unavailable
+from offrun import InvalidArgument, NotFound, ResourceExhausted, Unavailable
+from offrun._limits import Limits
 
+from ..workers.tenants import Tenant
 from .exchange import Exchange
 from .roles import Role
 
 T = TypeVar("T")
 
 UNARY_SECONDS = 600.0
+_MAX_REFUSED = 65536
 _LONGEST_SECONDS = 7 * 24 * 3600.0
 # Clients name their handles below this. The server's are unique across leases, so another lease's is never found.
 _FIRST_SERVER_HANDLE = 1 << 40
 _server_handles = itertools.count(_FIRST_SERVER_HANDLE)
 
 
-class Lease:
-    def __init__(self, lease_id: str, role: Role, on_end: Callable[["Lease"], None]) -> None:
+class Lease(Tenant):
+    def __init__(self, lease_id: str, role: Role, limits: Limits, on_end: Callable[["Lease"], None]) -> None:
+        super().__init__()
         self.id = lease_id
         self.role = role  # That of the token which opened it, and so of its same-host ticket.
         self.ticket, self.proof = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
@@ -30,7 +34,11 @@ class Lease:
         self.lanes: dict[int, Callable[[], None]] = {}  # How to close each open stream.
         # The last handle that the client named under an earlier lease, and what became of that lease.
         self.predecessor = (0, "")
+        self.call_bytes = 0  # What its unanswered requests carry.
+        self.reserved_bytes = 0  # For buffers that are being made.
+        self._limits = limits
         self._handles: dict[int, object] = {}
+        self._refused: dict[int, str] = {}
         self._on_end = on_end
         self._holders = 0
         self._expiry: asyncio.TimerHandle | None = None
@@ -44,7 +52,15 @@ class Lease:
     def check_new(self, number: int) -> int:
         if number >= _FIRST_SERVER_HANDLE or number in self._handles:
             raise InvalidArgument(f"a new handle cannot be {number}: it must be unused and below 2^40")
+        if len(self._handles) >= self._limits.max_handles:
+            raise self._limits.refusal("max_handles", f"this client needs more than {len(self._handles)} handles")
         return number
+
+    def refuse(self, numbers: Iterable[int], error: ResourceExhausted) -> None:
+        """A client that did not wait for these handles learns why there are none when it uses one."""
+        self._refused.update(dict.fromkeys(numbers, str(error)))
+        for number in list(itertools.islice(self._refused, max(len(self._refused) - _MAX_REFUSED, 0))):
+            del self._refused[number]
 
     def get(self, number: int, kind: type[T], noun: str) -> T:
         thing = self._handles.get(number)
@@ -52,6 +68,8 @@ class Lease:
             return thing
         if thing is not None:
             raise InvalidArgument(f"handle {number} is a {type(thing).__name__}, but a {noun} is needed")
+        if number in self._refused:
+            raise ResourceExhausted(self._refused[number])
         last, fate = self.predecessor
         if 0 < number <= last:
             raise NotFound(f"this {noun} is gone, because {fate}; make it again")
@@ -59,6 +77,7 @@ class Lease:
 
     def release(self, number: int) -> None:
         self._handles.pop(number, None)
+        self._refused.pop(number, None)
 
     def hold(self) -> None:
         """A lease never ends by itself while a stream or a unary call holds it."""
@@ -86,7 +105,8 @@ class Lease:
 
 
 class Leases:
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._server = secrets.token_hex(4)
         self._by_id: dict[str, Lease] = {}
         self._by_ticket: dict[str, Lease] = {}
@@ -95,7 +115,8 @@ class Leases:
         return len(self._by_id)
 
     def open(self, role: Role) -> Lease:
-        lease = Lease(f"{self._server}-{secrets.token_hex(20)}", role, self._forget)
+        self._limits.check("max_leases", len(self) + 1, "this client would make {} leases")
+        lease = Lease(f"{self._server}-{secrets.token_hex(20)}", role, self._limits, self._forget)
         self._by_id[lease.id] = self._by_ticket[lease.ticket] = lease
         return lease
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from offrun import Error, InvalidArgument
+from offrun._dtypes import Shape
 from offrun._signature import check_donations
 from offrun._wire.messages import Attachment
 from offrun._wire.tensors import Layout
@@ -12,7 +13,8 @@ from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..workers import tasks_pb2
-from ..workers.process import Resident
+from ..workers.process import Worker
+from ..workers.residents import Resident
 from .buffers import Block, Buffer, Turn
 from .context import Context, Rest
 from .exchange import Exchange
@@ -60,7 +62,7 @@ class Running:
         loaded = exchange.lease.get(request.loaded, Loaded, "loaded executable")
         key = request.SerializeToString()
         plan = loaded.plans.get(key)
-        if plan is not None and plan.instance.worker.alive and plan.needs_bytes <= len(exchange.attachment):
+        if plan is not None and plan.instance.worker.sound and plan.needs_bytes <= len(exchange.attachment):
             # The hot path: no coroutine, and no description is read again.
             instance, on_done = plan.instance, functools.partial(_answer_call, exchange, plan)
             instance.worker.send(plan.task, exchange.attachment, on_done, instance.quick, exchange)
@@ -88,9 +90,9 @@ class Running:
         lease, options = exchange.lease, request.execution
         # These come first, so that a client which did not wait finds even a refusal in its buffers.
         results = [Buffer() for _ in options.results]
-        for number, buffer in zip(options.results, results, strict=True):
-            lease.add(number, buffer)
         try:
+            for number, buffer in zip(options.results, results, strict=True):
+                lease.add(number, buffer)
             loaded = lease.get(request.loaded, Loaded, "loaded executable")
             executable, devices = loaded.executable, len(loaded.devices)
             each, spare = divmod(len(request.inputs), devices)
@@ -145,25 +147,28 @@ class Running:
 
         async def rest() -> None:
             async with turn:
-                instance, message, blocks = await self._prepare(run)
+                instance, message, blocks = await self._prepare(run, exchange)
                 exchange.check_wanted()
-                worker = instance.worker
+                worker, lease, device = instance.worker, exchange.lease, run.loaded.devices[0]
                 made = [
-                    Block(worker, device)
-                    for device in run.loaded.devices
+                    Block(worker, each)
+                    for each in run.loaded.devices
                     for _ in run.loaded.executable.outputs.specs
                     if run.results
                 ]
                 message.keep.extend([block.number for block in made])
                 task = tasks_pb2.Task(run=message.SerializeToString())
-                for buffer in run.buffers(run.donated):
-                    buffer.consume()
-                # A run that has consumed its inputs must happen, whether or not anybody still waits for it.
-                requester = None if run.donated else exchange
-                result, attachment = await worker.ask(task, exchange.attachment, instance.quick, requester)
+                with self._context.making(lease, self._growth(run, instance, exchange.attachment), device):
+                    for buffer in run.buffers(run.donated):
+                        buffer.consume()
+                    # A run that has consumed its inputs must happen, whether or not anybody still waits for it.
+                    must_run = bool(run.donated)
+                    result, attachment = await worker.ask(task, exchange.attachment, instance.quick, exchange, must_run)
                 instance.fastest = min(instance.fastest, result.seconds)
                 for buffer, block, tensor in zip(run.results, made, result.made, strict=True):
-                    buffer.fill(block.set_type(tensor))
+                    buffer.fill(block.set_type(tensor, lease))
+                if made and not instance.sized:
+                    self._context.check_room(lease, 0, device)
 
             if remember is not None:
                 plans, key = remember
@@ -177,7 +182,18 @@ class Running:
 
         return rest()
 
-    async def _prepare(self, run: _Run) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
+    def _growth(self, run: _Run, instance: Instance, lent: Attachment) -> int:
+        """The bytes that the run will add to its lease."""
+        self._context.check_size(max(instance.output_sizes, default=0), "the memory for an output")
+        if not run.results:
+            on_host = run.loaded.devices[0].startswith("cpu")
+            size = sum(instance.output_sizes[index] for index in run.returned)
+            self._context.check_answer(size, lent, instance.output_bytes if on_host else 0)
+            return 0
+        donated = sum(buffer.nbytes for buffer in run.buffers(run.donated))
+        return instance.output_bytes * len(run.rows) - donated
+
+    async def _prepare(self, run: _Run, exchange: Exchange) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
         """Check the inputs' types, which are known only now, and get the code and the data to the device."""
         executable = run.loaded.executable
         inputs = executable.inputs
@@ -194,8 +210,14 @@ class Running:
         if any(other != shapes[0] for other in shapes):
             raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")
 
-        worker = self._supervisor.worker(executable.runtime)
-        instance = await executable.instance(worker, run.loaded.devices, shapes[0])
+        with self._supervisor.worker(executable.runtime, exchange.lease, executable.digest).pinned() as worker:
+            return await self._place(run, shapes[0], worker, exchange)
+
+    async def _place(
+        self, run: _Run, shapes: Sequence[Shape], worker: Worker, exchange: Exchange
+    ) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
+        executable = run.loaded.executable
+        instance = await executable.instance(worker, run.loaded.devices, shapes, exchange)
         message = tasks_pb2.Run(
             program=instance.number, outputs=run.returned, donate=run.donated, launch_id=run.launch_id
         )
@@ -211,18 +233,18 @@ class Running:
                 elif source is None:
                     message.inputs.add()
                 else:
-                    blocks.append(await source.on(worker, device))
+                    blocks.append(await source.on(worker, device, exchange))
                     message.inputs.add(buffer=blocks[-1].number)
         return instance, message, blocks
 
     async def create_context(self, exchange: Exchange) -> None:
         request = exchange.request.create_context
         supervisor = self._supervisor
-        context = ExecuteContext(
-            supervisor.worker(supervisor.provider(request.runtime or supervisor.installed[0]).name)
-        )
+        runtime = supervisor.provider(request.runtime or supervisor.installed[0]).name
+        context = ExecuteContext(supervisor.worker(runtime, exchange.lease))
         await context.worker.ask(tasks_pb2.Task(create_context=pb.CreateContextRequest(context=context.number)))
         exchange.check_wanted()
+        context.charge(exchange.lease)
         exchange.lease.add(request.context, context)
         exchange.answer(pb.Response())
 

@@ -1,10 +1,12 @@
 """Handlers for the requests that move data: stored inputs and outputs, weights and buffers."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 
 from offrun import InvalidArgument
 from offrun._array_ops import as_sizes, checked_shape
+from offrun._wire.messages import Attachment
 from offrun._wire.tensors import describe
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
@@ -47,23 +49,31 @@ class Storing:
     ) -> Rest:
         inputs = loaded.executable.inputs
         indices = inputs.indices("" if (key := key_of(value)) is None else key for value in values)
-        buffers, sent, types = {}, {}, []
+        buffers, sent, types, size = {}, {}, [], 0
         for index, value in zip(indices, values, strict=True):
             if value.buffer:  # Its type is checked when it is used, since it may not have one yet.
                 buffers[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
             else:
                 layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
                 types.append((index, layout.dtype, layout.shape))
+                size += layout.nbytes
                 buffers[index] = Buffer(private=True)
                 sent[buffers[index]] = value.tensor
         inputs.check(types)
+        # Before anything is replaced, so that a refusal changes nothing.
+        old = [loaded.stored_inputs.get(index) or loaded.weights.get(index) for index in indices]
+        freed = sum(buffer.nbytes for buffer in old if buffer is not None and buffer.private)
+        room = contextlib.ExitStack()
+        room.enter_context(self._context.making(exchange.lease, size - freed, loaded.devices[0]))
         keep(buffers)
         turn = Turn(makes=list(sent))
 
         async def rest() -> None:
             async with turn:
-                worker = self._supervisor.worker(loaded.executable.runtime)
-                blocks = await put_blocks(worker, loaded.devices[0], list(sent.values()), exchange.attachment)
+                with room:
+                    worker = self._supervisor.worker(loaded.executable.runtime, exchange.lease)
+                    tensors = list(sent.values())
+                    blocks = await put_blocks(worker, loaded.devices[0], tensors, exchange.attachment, exchange)
                 for buffer, block in zip(sent, blocks, strict=True):
                     buffer.fill(block)
             exchange.answer(pb.Response())
@@ -83,7 +93,7 @@ class Storing:
         async def rest() -> None:
             async with turn:
                 block = buffer.home(f"output {outputs.names[index]!r}")
-                values, attachment = await fetch_blocks([block], exchange.attachment)
+                values, attachment = await self._fetch([block], exchange)
             exchange.answer(pb.Response(fetch_output=pb.TensorResponse(tensor=values.outputs[0].tensor)), attachment)
 
         return rest()
@@ -92,7 +102,8 @@ class Storing:
         request = exchange.request.put
         tensors = [value.tensor for value in request.values]
         layouts = [self._context.layout(tensor, exchange.attachment, "a tensor") for tensor in tensors]
-        self._context.check_size(sum(layout.nbytes for layout in layouts), "the request")
+        size = sum(layout.nbytes for layout in layouts)
+        self._context.check_size(size, "the request")
         buffers = [Buffer() for _ in tensors]
         numbers = [exchange.lease.add(value.buffer, b) for value, b in zip(request.values, buffers, strict=True)]
         turn = Turn(makes=buffers)
@@ -100,7 +111,9 @@ class Storing:
         async def rest() -> None:
             async with turn:
                 runtime, device = await self._supervisor.find_device(request.device, request.runtime)
-                blocks = await put_blocks(self._supervisor.worker(runtime), device, tensors, exchange.attachment)
+                worker = self._supervisor.worker(runtime, exchange.lease)
+                with self._context.making(exchange.lease, size, device):
+                    blocks = await put_blocks(worker, device, tensors, exchange.attachment, exchange)
                 for buffer, block in zip(buffers, blocks, strict=True):
                     buffer.fill(block)
             exchange.answer(_made(numbers, blocks, device))
@@ -121,20 +134,28 @@ class Storing:
                 first = blocks[0]
                 for index, block in enumerate(blocks):
                     if block.worker is not first.worker:  # One worker writes the whole attachment.
-                        blocks[index] = await copy_block(block, first.worker, first.device)
-                values, attachment = await fetch_blocks(blocks, exchange.attachment)
+                        blocks[index] = await copy_block(block, first.worker, first.device, exchange)
+                values, attachment = await self._fetch(blocks, exchange)
             exchange.answer(pb.Response(execute=values), attachment)
 
         return rest()
 
+    async def _fetch(self, blocks: Sequence[Block], exchange: Exchange) -> tuple[pb.ExecuteResponse, Attachment]:
+        size = sum(block.nbytes for block in blocks)  # One buffer may be named any number of times.
+        self._context.check_size(size, "the answer")
+        self._context.check_answer(size, exchange.attachment)
+        return await fetch_blocks(blocks, exchange, exchange.attachment)
+
     def derive(self, exchange: Exchange) -> Rest:
         request = exchange.request.derive
-        source = None
+        self._context.check_rank(request.full.sizes or request.reshape.sizes, "the buffer")
+        source, full_bytes = None, 0
         if request.HasField("full"):
             fill = self._context.layout(request.fill, exchange.attachment, "fill")
             if fill.shape:
                 raise InvalidArgument(f"fill has the shape {list(fill.shape)}, but must be a scalar")
-            self._context.check_size(math.prod(checked_shape(request.full.sizes)) * fill.dtype.itemsize, "the buffer")
+            full_bytes = math.prod(checked_shape(request.full.sizes)) * fill.dtype.itemsize
+            self._context.check_size(full_bytes, "the buffer")
         else:
             as_sizes(request.reshape.sizes)
             source = exchange.lease.get(request.source, Buffer, "buffer")
@@ -149,11 +170,13 @@ class Storing:
                     worker, request.device = block.worker, block.device
                 else:
                     runtime, request.device = await self._supervisor.find_device(request.device)
-                    worker = self._supervisor.worker(runtime)
-                if block is not None:
-                    block = block if block.worker is worker else await copy_block(block, worker, request.device)
-                    request.source = block.number
-                made = await derive_block(worker, request, exchange.attachment)
+                    worker = self._supervisor.worker(runtime, exchange.lease)
+                with self._context.making(exchange.lease, block.nbytes if block else full_bytes, request.device):
+                    if block is not None:
+                        if block.worker is not worker:
+                            block = await copy_block(block, worker, request.device, exchange)
+                        request.source = block.number
+                    made = await derive_block(worker, request, exchange, exchange.attachment)
                 result.fill(made)
             exchange.answer(_made([number], [made], made.device))
 
@@ -173,11 +196,11 @@ class Storing:
                 home = target.home()
                 request.target = home.number
                 if source is not None:
-                    read = await source.on(home.worker, home.device)
+                    read = await source.on(home.worker, home.device, exchange)
                     request.source.buffer = read.number
                 exchange.check_wanted()
                 task = tasks_pb2.Task(move_data=tasks_pb2.MoveData(request=request, device=home.device))
-                await home.worker.ask(task, exchange.attachment)
+                await home.worker.ask(task, exchange.attachment, requester=exchange)
                 target.fill(home)  # Its copies elsewhere are stale now.
             exchange.answer(pb.Response())
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from offrun import _platform
-from offrun._wire.messages import MAX_MESSAGE_BYTES, ProtocolError
+from offrun._wire.messages import MAX_MESSAGE_BYTES, Message, ProtocolError
 from offrun._wire.pipes import LoopPipe, Reader
 from offrun.v1 import execution_pb2 as pb
 
@@ -16,8 +16,6 @@ from ..engine.leases import Lease
 from .stream import Stream, read_hello
 
 _HELLO_BYTES, _HELLO_SECONDS = 1024, 10
-# A client that sends this many batches of requests without reading an answer is not going to.
-_MAX_BACKLOG = 4096
 
 
 class SameHostListener:
@@ -64,12 +62,16 @@ class _Connection:
         self._reader = Reader(sock)
         self._reader.max_message_bytes = _HELLO_BYTES
         self._stream: Stream | None = None
+        self._descriptor, self._paused = sock.fileno(), False
         self.pipe = LoopPipe(sock, self._reader, self._on_message, self._on_close)
         self._silence = self._loop.call_later(_HELLO_SECONDS, self.pipe.close)
 
     def _on_message(self, message: bytes) -> None:
-        if self._stream is not None:
-            self._engine.pacer.gather(self._stream.receive, message)
+        if (stream := self._stream) is not None:
+            self._engine.pacer.gather(stream.receive, message)
+            if stream.backed_up and not self._paused:
+                self._paused = True
+                self._loop.remove_reader(self._descriptor)
             return
         hello = read_hello(message)
         lease = self._engine.leases.find_by_ticket(hello.ticket)
@@ -85,10 +87,20 @@ class _Connection:
         self._engine.pacer.write_soon(self._flush)
 
     def _flush(self) -> None:
-        if self._stream is not None:
-            self.pipe.send(self._stream.take_output())
-        if self.pipe.backlog > _MAX_BACKLOG:
-            self.pipe.close()
+        # Behind a backlog, answers stay with the stream, which counts them.
+        self.pipe.send(self._take_output_later() if self.pipe.backlog else self._take_output())
+
+    def _take_output_later(self) -> Iterator[Message]:
+        yield from self._take_output()
+
+    def _take_output(self) -> Iterable[Message]:
+        if self._stream is None:
+            return ()
+        output = self._stream.take_output()
+        if self._paused and not self._stream.backed_up:
+            self._paused = False
+            self._loop.add_reader(self._descriptor, self.pipe.read)
+        return output
 
     def _on_close(self) -> None:
         self._silence.cancel()

@@ -1,11 +1,12 @@
 """One client stream, whichever way it came."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 
 from google.protobuf.message import DecodeError
 
-from offrun import Error, _platform
+from offrun import ResourceExhausted, _platform
 from offrun._errors import error_to_proto
 from offrun._wire.messages import CHUNK_BYTES, Attachment, Decoder, Lent, Message, Parcel, ProtocolError, encode
 from offrun._wire.regions import Region, Segment
@@ -15,13 +16,19 @@ from offrun.v1 import execution_pb2 as pb
 from ..engine.engine import Engine
 from ..engine.leases import Lease
 
-_MAX_UNSENT = 256
+# After this many requests, other streams get a turn.
+_BURST = 256
+_MAX_REQUESTS_PER_MESSAGE = 1 << 17
+# Past this, or a sixteenth of the server's memory, a client that is not reading gets no more work done.
+_MAX_UNSENT_BYTES = 256 << 20
+_BYTES_PER_ANSWER = 4096  # So that the smallest ones are bounded too.
 
 
 class Stream:
     """`segments` are the descriptors that arrive, on a link that shares memory.
 
-    `on_output` is called when `take_output` has something new. `hang_up` must close the link.
+    `on_output` is called when `take_output` has something new, or the stream may have stopped being `backed_up`.
+    While it is, the link must not be read. `hang_up` must close the link.
     """
 
     def __init__(
@@ -37,8 +44,12 @@ class Stream:
         self._shares_memory = segments is not None
         self._on_output, self._hang_up = on_output, hang_up
         self._outbox: list[Parcel] = []
+        self._unsent_bytes = self._burst = 0
+        self._max_unsent = min(_MAX_UNSENT_BYTES, engine.context.limits.max_memory_bytes // 16)
+        self._unread = self._turn_due = False
+        self._waiting: deque[tuple[pb.Request, Attachment]] = deque()
         self._decoder: Decoder | None = Decoder(
-            pb.ClientMessage.FromString, "requests", deque() if segments is None else segments, self._reserve
+            _parse, "requests", deque() if segments is None else segments, self._reserve
         )
         lease.hold()
         if hello.lane:
@@ -48,11 +59,12 @@ class Stream:
 
     @property
     def backed_up(self) -> bool:
-        return len(self._outbox) > _MAX_UNSENT
+        return self._unread or len(self._waiting) > _BURST
 
     @property
     def owes_answers(self) -> bool:
-        return any(each.sink == self._answer and not each.answered for each in self._lease.exchanges.values())
+        exchanges = self._lease.exchanges.values()
+        return bool(self._waiting) or any(each.sink == self._answer and not each.answered for each in exchanges)
 
     def welcome(self, offer: pb.SameHostOffer | None, lease_id: str = "") -> bytes:
         limit = self._engine.context.limits.max_request_bytes
@@ -70,10 +82,19 @@ class Stream:
                     raise ProtocolError("a region must be a memfd that is sealed against shrinking")
                 if attachment.size > attachment.segment.capacity or not attachment.segment.capacity:
                     raise ProtocolError("a region is smaller than its request says")
-            self._engine.accept(self._lease, request, attachment, self._answer)
+            self._burst += 1
+            if self._burst <= _BURST:
+                self._engine.accept(self._lease, request, attachment, self._answer)
+            else:
+                self._waiting.append((request, attachment))
+                self._ask_for_turn()
 
     def take_output(self) -> Iterator[Message]:
         parcels, self._outbox = self._outbox, []
+        self._unsent_bytes = 0
+        if self._unread:
+            self._note_unread(False)
+            self._ask_for_turn()
         if len(parcels) == 1:
             self._engine.pacer.expect()
         return encode(parcels)
@@ -84,6 +105,8 @@ class Stream:
             return
         self._decoder = None  # With any upload that was cut off.
         self._outbox = []
+        self._waiting.clear()
+        self._note_unread(False)
         self._engine.heap.note_use()
         lease, sink = self._lease, self._answer
         for exchange in list(lease.exchanges.values()):
@@ -95,14 +118,40 @@ class Stream:
         lease.let_go(self._hello.keep_for)
         self._hang_up()
 
+    def _ask_for_turn(self) -> None:
+        if not self._turn_due:
+            self._turn_due = True
+            asyncio.get_running_loop().call_soon(self._engine.pacer.gather, self._take_turn, b"")
+
+    def _take_turn(self, _: bytes) -> None:
+        self._turn_due = False
+        for _count in range(_BURST):
+            if self._waiting and not self._unread:
+                self._engine.accept(self._lease, *self._waiting.popleft(), self._answer)
+        if self._unread or self._decoder is None:
+            return
+        if self._waiting:
+            self._ask_for_turn()
+        else:
+            self._burst = 0
+        if not self._outbox:
+            self._on_output()
+
+    def _note_unread(self, unread: bool) -> None:
+        self._lease.unread_streams += unread - self._unread
+        self._unread = unread
+
     def _reserve(self, request: pb.Request) -> Region | None:
+        context = self._engine.context
         try:
-            self._engine.context.check_size(request.chunked, "the request")
-        except Error as error:
+            context.check_size(request.chunked, "the request")
+            context.check_program(request.compile.program)
+            return context.region(request.chunked, request.expected_bytes)
+        except ResourceExhausted as error:
+            self._lease.refuse(request.execute.execution.results, error)
             refusal = pb.Response(error=error_to_proto(error))
             self._answer(request.id, refusal.SerializeToString(), b"", b"")
             return None
-        return self._engine.context.region(request.chunked, request.expected_bytes)
 
     def _answer(self, request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
         parcel: Attachment | Payload | Lent = attachment
@@ -113,9 +162,23 @@ class Stream:
                 parcel = attachment.memory.tobytes()
             else:
                 parcel = Payload.of_bytes(attachment.memory)
+                if attachment.pool is None:  # A worker made it.
+                    self._engine.supervisor.memory.count(attachment, attachment.size)
         self._outbox.append((request_id, response, parcel))
+        self._unsent_bytes += _BYTES_PER_ANSWER + len(response) + len(attachment)
+        if self._unsent_bytes > self._max_unsent:
+            self._note_unread(True)
         if len(self._outbox) == 1:
             self._on_output()
+
+
+def _parse(message: bytes) -> pb.ClientMessage:
+    parsed = pb.ClientMessage.FromString(message)
+    if len(message) > _MAX_REQUESTS_PER_MESSAGE and len(parsed.requests) > _MAX_REQUESTS_PER_MESSAGE:
+        raise ProtocolError(
+            f"a message has {len(parsed.requests)} requests, but the most is {_MAX_REQUESTS_PER_MESSAGE}"
+        )
+    return parsed
 
 
 def read_hello(message: bytes) -> pb.Hello:

@@ -45,6 +45,7 @@ def _gather_bytes(engine: Engine, request: pb.Request) -> Attachment:
         tensor, what = value.tensor, f"tensor {value.name!r}"
         if not value.HasField("tensor"):
             raise InvalidArgument(f"{what} is missing")
+        engine.context.check_rank(tensor.shape, what)
         data = tensor.data
         tensor.ClearField("data")
         layout = read_layout(tensor, len(data), what)

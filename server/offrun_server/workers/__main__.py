@@ -8,6 +8,7 @@ import queue
 import socket
 import sys
 import threading
+import time
 from typing import Any
 
 from offrun import Error, Unsupported, _platform
@@ -29,7 +30,15 @@ class Threads:
         self._fired: queue.SimpleQueue[tuple[BlockingPipe, threading.Lock, Later]] = queue.SimpleQueue()
         threading.Thread(target=self._finish_runs, daemon=True).start()
 
-    def serve(self, pipe: BlockingPipe) -> None:
+    def add(self, pipe: BlockingPipe) -> bool:
+        """False if there is no room for a stack just now. The front soon raises the limit on memory again."""
+        try:
+            threading.Thread(target=self._serve, args=(pipe,), daemon=True).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _serve(self, pipe: BlockingPipe) -> None:
         decoder = Decoder(tasks_pb2.Tasks.FromString, "requests", pipe.reader.segments)
         sending = threading.Lock()
         answered = 0
@@ -77,8 +86,10 @@ class Threads:
 
 def main() -> None:
     _platform.die_with_parent()
+    _platform.die_first_when_memory_runs_out()
     logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
-    _role, name, descriptor, settings_json = sys.argv[1:]
+    _role, name, descriptor, delay, settings_json = sys.argv[1:]
+    time.sleep(float(delay))
     control = socket.socket(fileno=int(descriptor))
     settings = RuntimeSettings(**json.loads(settings_json))
     try:
@@ -88,7 +99,8 @@ def main() -> None:
     gc.freeze()  # Or each full collection would pause runs to walk all of the runtime's modules.
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         pipe = BlockingPipe(socket.socket(fileno=descriptors[0]))
-        threading.Thread(target=threads.serve, args=(pipe,), daemon=True).start()
+        while not threads.add(pipe):
+            time.sleep(0.05)
     os._exit(0)  # A run cannot be interrupted, so nothing is waited for.
 
 

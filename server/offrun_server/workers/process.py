@@ -2,125 +2,122 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
 import itertools
-import json
 import logging
-import os
 import signal
 import socket
-import subprocess
-import sys
-from collections import deque
-from collections.abc import Callable
-from typing import Protocol
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 
-from offrun import WorkerCrashed, _platform
-from offrun._errors import error_for, error_to_proto
-from offrun._wire.messages import Attachment, Decoder, Lent, Parcel, encode
+from offrun import DeadlineExceeded, Error, WorkerCrashed
+from offrun._errors import error_for
+from offrun._wire.messages import Attachment, Decoder, Lent, encode
 from offrun._wire.pipes import LoopPipe, Reader
 from offrun._wire.polling import POLL_SECONDS
 from offrun._wire.regions import Region
-from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes import RuntimeSettings
 from . import tasks_pb2
-from .pacing import Pacer
+from .jobs import Job, OnDone, Thread
+from .launching import launch
+from .tenants import FairQueue, Requester, Tenant
+from .watch import Watch
 
 log = logging.getLogger("offrun")
 
-MAX_THREADS = 64
+# Once the shared threads are taken, a tenant that has fewer than its own few gets one of the rest.
+_SHARED_THREADS, _OWN_THREADS, _MAX_THREADS = 64, 2, 128
+# The quick jobs that a newcomer's may find ahead of it.
+_MAX_EXPRESS_LOAD = 128
 _FREE_DELAY = 0.01
-
-
-class Requester(Protocol):
-    @property
-    def abandoned(self) -> bool: ...
-
-
-@dataclasses.dataclass(slots=True, eq=False)
-class _Job:
-    task: bytes
-    attachment: Attachment  # Held until the worker has answered, so that nobody else gets the region.
-    on_done: Callable[[tasks_pb2.Result, Attachment], None]
-    requester: Requester | None
-    thread: "_Thread | None" = None
-
-
-class _Thread:
-    def __init__(self, pipe: LoopPipe) -> None:
-        self.pipe = pipe
-        self.outbox: list[Parcel] = []
-
-
-def _environment() -> dict[str, str]:
-    cores = str(_platform.usable_cores())
-    defaults = {
-        "PJRT_NPROC": cores,
-        "OMP_NUM_THREADS": cores,
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "TF_CPP_MIN_LOG_LEVEL": "2",
-        **_platform.WORKER_ENVIRONMENT,
-    }
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("OFFRUN_")}
-    return defaults | inherited
+_TIDY_SECONDS = 1
+NEVER_STARTED = "the request was cancelled or timed out before it started"
 
 
 class Worker:
     """Each task goes to an idle thread, so a long run holds up nothing else.
 
     Tasks known to be quick all go to one thread, many in a message, which saves a wake-up for each.
+    `on_crash` is called if the process dies unasked, before its jobs fail.
     """
 
-    def __init__(self, role: str, runtime: str, settings: RuntimeSettings, pacer: Pacer) -> None:
+    def __init__(
+        self,
+        role: str,
+        runtime: str,
+        settings: RuntimeSettings,
+        watch: Watch,
+        on_crash: Callable[["Worker"], None],
+        delay: float = 0,
+    ) -> None:
         self.role, self.runtime = role, runtime
         self.alive = True
+        self.sound = True  # Alive, and not stuck with an abandoned run.
+        self.started = False  # It has answered something.
+        self.used = True  # Set by each task, for the supervisor to clear.
+        self.replaced = False
         self.fate = ""
-        self.bytes_in_use = 0
-        self.on_crash: Callable[[Worker], None] = lambda worker: None
+        self.status = 0
+        self.born = self.last_used = self._last_tidied = time.monotonic()
+        self.pins = 0
         self.numbers = itertools.count(1)
-        self._loop, self._pacer = asyncio.get_running_loop(), pacer
-        self._jobs: dict[int, _Job] = {}
-        self._queue: deque[_Job] = deque()
-        self._threads: list[_Thread] = []
-        self._idle: list[_Thread] = []
+        self.jobs: dict[int, Job] = {}
+        self.programs: dict[int, str] = {}  # The digest of each.
+        self.longest_runs: dict[int, float] = {}  # Of those programs that have had a long one.
+        self.bytes_in_use = 0
+        self.bytes_held: Counter[Tenant] = Counter()
+        self.things_held: Counter[Tenant] = Counter()
+        self._loop, self._watch, self._pacer = asyncio.get_running_loop(), watch, watch.pacer
+        self._on_crash = on_crash
+        self._failure: type[Error] = WorkerCrashed
+        self._queue: FairQueue[Job] = FairQueue()
+        self._express_queue: FairQueue[Job] = FairQueue()
+        self._threads: list[Thread] = []
+        self._idle: list[Thread] = []
         self._to_free: deque[int] = deque()
-        self._free_due = False
+        self._free_due = self._ran_long = False
 
         self._control, theirs = socket.socketpair()
         with theirs:
-            arguments = [role, runtime, str(theirs.fileno()), json.dumps(dataclasses.asdict(settings))]
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __package__, *arguments],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
-                env=_environment(),
-                start_new_session=True,  # Ctrl-C is for the front process, which drains first.
-            )
-        log.info("started %s %d for runtime %s", role, self._process.pid, runtime)
-        self._ran_long = False
+            self._process = launch(role, runtime, theirs, settings, delay)
+        self.pid = self._process.pid
+        log.info("started %s %d for runtime %s", role, self.pid, runtime)
         self._express = self._add_thread()
+        watch.memory.add(self)
+        watch.wake()
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._queue.lines or self._express_queue.lines)
 
     def send(
         self,
         task: bytes,
         attachment: Attachment,
-        on_done: Callable[[tasks_pb2.Result, Attachment], None],
+        on_done: OnDone,
         quick: bool = False,
         requester: Requester | None = None,
+        must_run: bool = False,
     ) -> None:
         """`on_done` is always called, once. A task whose requester gives up while it queues is not run."""
-        job = _Job(task, attachment, on_done, requester)
+        job = Job(task, attachment, on_done, requester, must_run)
+        if not self.used:
+            self.used = True
+            self._watch.wake()
         if not self.alive:
-            on_done(self._crashed(), b"")
-        elif quick:
+            job.fail(self._death())
+        elif not quick:
+            if len(self._threads) - len(self._idle) < _SHARED_THREADS:
+                self._start(job, self._idle.pop() if self._idle else self._add_thread())
+            else:
+                self._queue.add(job.tenant, job)
+                self._start_queued()
+        elif self._express.load < _MAX_EXPRESS_LOAD:
             self._start(job, self._express)
-        elif self._idle or len(self._threads) < MAX_THREADS:
-            self._start(job, self._idle.pop() if self._idle else self._add_thread())
         else:
-            self._queue.append(job)
+            self._express_queue.add(job.tenant, job)
 
     async def ask(
         self,
@@ -128,9 +125,10 @@ class Worker:
         attachment: Attachment = b"",
         quick: bool = False,
         requester: Requester | None = None,
+        must_run: bool = False,
     ) -> tuple[tasks_pb2.Result, Attachment]:
         done: asyncio.Future[tuple[tasks_pb2.Result, Attachment]] = self._loop.create_future()
-        self.send(task.SerializeToString(), attachment, functools.partial(_resolve, done), quick, requester)
+        self.send(task.SerializeToString(), attachment, functools.partial(_resolve, done), quick, requester, must_run)
         result, attachment = await done
         if result.HasField("error"):
             raise error_for(result.error.reason, result.error.message)
@@ -144,111 +142,148 @@ class Worker:
                 self._free_due = True
                 self._loop.call_soon_threadsafe(self._loop.call_later, _FREE_DELAY, self._send_frees)
 
-    def stop(self) -> None:
-        self.fate = "was stopped"
-        self._on_exit()
+    @contextlib.contextmanager
+    def pinned(self) -> Iterator["Worker"]:
+        """Keeps it from being replaced while a request that has chosen it waits for something else."""
+        self.pins += 1
+        try:
+            yield self
+        finally:
+            self.pins -= 1
+
+    def give_up_on(self, job: Job, error: Error) -> None:
+        """Answer for a job that is still running, and throw away whatever it makes."""
+        job.fail(error)
+        made = list(tasks_pb2.Run.FromString(tasks_pb2.Task.FromString(job.task).run).keep)
+
+        def discard(*_: object) -> None:
+            for number in made:
+                self.free(number)
+
+        job.on_done, job.overran = discard, True
+
+    def tidy_queues(self, now: float) -> None:
+        """For the changes that no answer from the worker comes with: a caller gives up, or starts to read again."""
+        if now - self._last_tidied > _TIDY_SECONDS:
+            self._last_tidied = now
+            for queue in (self._queue, self._express_queue):
+                for job in queue.remove(lambda job: job.needless):
+                    job.fail(DeadlineExceeded(NEVER_STARTED))
+        self._start_queued()
+
+    def stop(self, fate: str = "was stopped", failure: type[Error] = WorkerCrashed, crash: bool = False) -> None:
+        if self.alive:
+            self.fate, self._failure = fate, failure
+            self._end(crash)
 
     def _send_frees(self) -> None:
         self._free_due = False
         if self._to_free:
             self.send(b"", b"", lambda *_: None, quick=True)
 
-    def _add_thread(self) -> _Thread:
+    def _add_thread(self) -> Thread:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):  # If the worker has died, `ours` will say so.
             socket.send_fds(self._control, [b"t"], [theirs.fileno()])
         reader = Reader(ours)
         decoder = Decoder(tasks_pb2.Results.FromString, "responses", reader.segments)
         on_message = functools.partial(self._pacer.gather, functools.partial(self._on_message, decoder))
-        thread = _Thread(LoopPipe(ours, reader, on_message, self._on_exit))
+        thread = Thread(LoopPipe(ours, reader, on_message, self._end))
         self._threads.append(thread)
         return thread
 
-    def _start(self, job: _Job, thread: _Thread) -> None:
+    def _start(self, job: Job, thread: Thread) -> None:
         if self._to_free:
             job.task += tasks_pb2.Task(
                 free=[self._to_free.popleft() for _ in range(len(self._to_free))]
             ).SerializeToString()
         number = next(self.numbers)
-        self._jobs[number] = job
-        if thread is not self._express:
-            job.thread = thread
+        self.jobs[number] = job
+        job.thread = thread
+        thread.load += 1
         thread.outbox.append((number, job.task, job.attachment))
         if len(thread.outbox) == 1:
             self._pacer.write_soon(functools.partial(self._flush, thread))
 
-    def _flush(self, thread: _Thread) -> None:
+    def _flush(self, thread: Thread) -> None:
         parcels, thread.outbox = thread.outbox, []
         thread.pipe.send(encode(parcels))
-        if len(self._jobs) == 1:
+        if len(self.jobs) == 1:
             (self._pacer.rest if self._ran_long else self._pacer.expect)()
 
     def _on_message(self, decoder: Decoder, message: bytes) -> None:
+        self.started = True
         for result, attachment in decoder.feed(message):
-            job = self._jobs[result.id]
-            if job.thread is not None:
-                self._take_next(job.thread)
+            job = self.jobs[result.id]
+            if (thread := job.thread) is not None:
                 job.thread = None
+                thread.load -= 1
+                if thread is not self._express:
+                    self._idle.append(thread)
             if result.detached:
                 continue
-            del self._jobs[result.id]
+            del self.jobs[result.id]
             self._ran_long = result.seconds > POLL_SECONDS
+            if job.running_since and (program := job.program) in self.programs:
+                self.longest_runs[program] = max(result.seconds, self.longest_runs.get(program, 0))
             if isinstance(attachment, Lent):
                 assert isinstance(job.attachment, Region)
                 job.attachment.size, attachment = attachment.size, job.attachment
             job.on_done(result, attachment)
+        if self._queue.lines or self._express_queue.lines:
+            self._start_queued()
 
-    def _take_next(self, thread: _Thread) -> None:
-        while self._queue:
-            job = self._queue.popleft()
-            if job.requester is None or not job.requester.abandoned:
-                self._start(job, thread)
-                return
-            job.on_done(tasks_pb2.Result(error=NEVER_STARTED), b"")
-        self._idle.append(thread)
+    def _start_queued(self) -> None:
+        while self._express.load < _MAX_EXPRESS_LOAD and (job := self._next_in(self._express_queue)):
+            self._start(job, self._express)
+        while (self._idle or len(self._threads) < _MAX_THREADS) and (
+            job := self._next_in(self._queue, self._may_start)
+        ):
+            self._start(job, self._idle.pop() if self._idle else self._add_thread())
 
-    def _on_exit(self) -> None:
+    def _next_in(self, queue: FairQueue[Job], may_go: Callable[[Tenant | None], bool] | None = None) -> Job | None:
+        while (job := queue.take(may_go)) and job.needless:
+            job.fail(DeadlineExceeded(NEVER_STARTED))
+        return job
+
+    def _may_start(self, tenant: Tenant | None) -> bool:
+        if len(self._threads) - len(self._idle) < _SHARED_THREADS:
+            return True
+        running = (
+            job for job in self.jobs.values() if job.thread not in (None, self._express) and job.tenant is tenant
+        )
+        return len(list(itertools.islice(running, _OWN_THREADS))) < _OWN_THREADS
+
+    def _end(self, crash: bool = True) -> None:
         if not self.alive:
             return
-        self.alive = False
+        self.alive = self.sound = False
         self._process.kill()
         status = self._process.wait()
+        self._watch.memory.remove(self)
         if not self.fate:
+            self.status = status
             self.fate = (
                 f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
             )
-            log.error("%s %d for runtime %s %s", self.role, self._process.pid, self.runtime, self.fate)
-            self.on_crash(self)
         self._control.close()
         for thread in self._threads:
             thread.pipe.close()
-        jobs = [*self._jobs.values(), *self._queue]
-        for held in (self._jobs, self._queue, self._threads, self._idle):
-            held.clear()
-        for job in jobs:
-            job.on_done(self._crashed(), b"")
+        try:
+            if crash:
+                log.error("%s %d for runtime %s %s", self.role, self.pid, self.runtime, self.fate)
+                self._on_crash(self)
+        finally:
+            jobs = [*self.jobs.values(), *self._queue.remove(bool), *self._express_queue.remove(bool)]
+            for held in (self.jobs, self._threads, self._idle):
+                held.clear()
+            for job in jobs:
+                job.fail(self._death())
 
-    def _crashed(self) -> tasks_pb2.Result:
-        message = f"the {self.role} for runtime {self.runtime!r} {self.fate} during this call"
-        return tasks_pb2.Result(error=error_to_proto(WorkerCrashed(message)))
-
-
-NEVER_STARTED = pb.Error(reason="DEADLINE_EXCEEDED", message="the request was cancelled or timed out before it started")
+    def _death(self) -> Error:
+        return self._failure(f"during this call, the {self.role} for runtime {self.runtime!r} {self.fate}")
 
 
 def _resolve(done: asyncio.Future[tuple[tasks_pb2.Result, Attachment]], *outcome: object) -> None:
     if not done.cancelled():
         done.set_result(outcome)  # type: ignore[arg-type]
-
-
-class Resident:
-    """Something in a worker's memory, which is freed when this is dropped."""
-
-    __slots__ = ("__weakref__", "number", "worker")
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
-        self.number = next(worker.numbers)
-
-    def __del__(self) -> None:
-        self.worker.free(self.number)

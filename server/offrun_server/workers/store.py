@@ -1,5 +1,6 @@
 """What a worker holds for the front process, and how its tensors get into a result."""
 
+import errno
 import functools
 import logging
 from collections.abc import Sequence
@@ -42,9 +43,11 @@ class Store:
         self.regions = RegionPool()
 
     def failure(self, task_id: int, error: Exception) -> Parcel:
-        if isinstance(error, MemoryError):
-            return failure(task_id, ResourceExhausted(f"the server is out of memory: {error}"))
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+            error = ResourceExhausted(f"the server is out of memory: {error}")
         known = error if isinstance(error, Error) else self.runtime.explain(error)
+        if isinstance(known, ResourceExhausted) and "--max-" not in str(known):
+            known = ResourceExhausted(f"{known} (on the CPU, the limit is the server's --max-memory-bytes)")
         if known is None:
             logging.error("a task failed", exc_info=error)
         error.__traceback__ = None  # A future may hold the error, and so would hold the run's buffers.

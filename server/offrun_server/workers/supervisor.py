@@ -1,38 +1,54 @@
 """Starts workers and compilers when they are first needed, and again after they die."""
 
-import asyncio
-from collections import Counter, defaultdict
+import dataclasses
+import functools
+from collections import Counter
 from collections.abc import Callable
 
-from offrun import Error, Unsupported, _platform
+from offrun import Error, Unavailable, Unsupported
+from offrun._limits import Limits
 from offrun._wire.messages import Attachment
 from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes.interface import Provider, RuntimeSettings, find_providers
 from . import tasks_pb2
+from .compilers import Compilers
+from .crashes import Crashes
+from .crew import Crew
 from .pacing import Pacer
 from .process import Worker
-
-_COMPILER_IDLE_SECONDS = 60
+from .tenants import Requester, Tenant
+from .watch import Watch
 
 
 class Supervisor:
-    def __init__(self, settings: RuntimeSettings, pacer: Pacer) -> None:
+    def __init__(self, settings: RuntimeSettings, limits: Limits, pacer: Pacer) -> None:
         self.providers = find_providers(settings)
         self.installed = [name for name, provider in self.providers.items() if provider.installed]
         self.compiles = self.cache_hits = 0
-        self.restarts: Counter[str] = Counter()
+        # Each is called with the runtime's name when one of its workers dies unasked.
         self.crash_listeners: list[Callable[[str], None]] = []
-        self._settings, self._pacer = settings, pacer
-        self._workers: dict[str, Worker] = {}
+        self.restarts: Counter[str] = Counter()
+        self._settings = dataclasses.replace(settings, max_program_nesting=limits.max_program_nesting)
+        self._watch = Watch.of(pacer, limits)
+        self.memory = self._watch.memory
+        self._crashes = Crashes(limits)
+        self._compilers = Compilers(functools.partial(self._start, "compiler"), limits, self._crashes)
+        self._crews = {name: Crew(functools.partial(self._start, "worker", name), limits) for name in self.installed}
         self._described: dict[str, pb.RuntimeInfo] = {}
-        self._compilers: set[Worker] = set()
-        self._idle_compilers: defaultdict[str, dict[Worker, asyncio.TimerHandle]] = defaultdict(dict)
-        self._compile_slots = asyncio.Semaphore(min(max(_platform.usable_cores(), 2), 8))
+        self._watch.checks += [self._compilers.check, *(crew.check for crew in self._crews.values())]
+
+    @property
+    def ready(self) -> bool:
+        """False from a worker's crash until its replacement answers."""
+        return all(crew.ready for crew in self._crews.values())
 
     @property
     def bytes_in_use(self) -> int:
-        return sum(worker.bytes_in_use for worker in self._workers.values() if worker.alive)
+        return sum(worker.bytes_in_use for worker in self._workers())
+
+    def bytes_held_by(self, tenant: Tenant) -> int:
+        return sum(worker.bytes_held[tenant] for worker in self._workers())
 
     def provider(self, name: str) -> Provider:
         if name not in self.installed:
@@ -42,17 +58,9 @@ class Supervisor:
             raise Unsupported(f"runtime {name!r} {why}; this server has {self.installed}")
         return self.providers[name]
 
-    def worker(self, runtime: str) -> Worker:
-        worker = self._workers.get(runtime)
-        if worker is None or not worker.alive:
-            worker = self._workers[runtime] = Worker("worker", runtime, self._settings, self._pacer)
-            worker.on_crash = self._on_crash
-        return worker
-
-    def _on_crash(self, worker: Worker) -> None:
-        self.restarts[worker.runtime] += 1
-        for listener in self.crash_listeners:
-            listener(worker.runtime)
+    def worker(self, runtime: str, tenant: Tenant | None = None, program: str = "") -> Worker:
+        """The one for a tenant's next task. `program` is the digest of what that runs, and may be refused."""
+        return self._crews[runtime].worker(tenant, program if self._crashes.is_suspect(program) else "")
 
     async def describe(self, runtime: str) -> pb.RuntimeInfo:
         if runtime not in self._described:
@@ -80,38 +88,32 @@ class Supervisor:
         raise Unsupported(f"there is no device {device!r}; {where} has {list(present)}")
 
     async def build(
-        self, runtime: str, build: tasks_pb2.Build, source: Attachment
+        self, runtime: str, build: tasks_pb2.Build, source: Attachment, requester: Requester
     ) -> tuple[tasks_pb2.Built, Attachment]:
-        """A compiler takes one program at a time, so a program that kills it costs nobody else anything."""
-        async with self._compile_slots:
-            compiler = self._take_compiler(runtime)
-            try:
-                result, artifact = await compiler.ask(tasks_pb2.Task(build=build), source)
-            finally:
-                timer = asyncio.get_running_loop().call_later(_COMPILER_IDLE_SECONDS, self._retire, compiler)
-                self._idle_compilers[runtime][compiler] = timer
+        result, artifact = await self._compilers.build(runtime, build, source, requester)
         self.cache_hits += result.cache_hit
         self.compiles += not result.cache_hit and not result.built.needs_shapes
         return result.built, artifact
 
-    def _take_compiler(self, runtime: str) -> Worker:
-        idle = self._idle_compilers[runtime]
-        while idle:
-            compiler, timer = idle.popitem()
-            timer.cancel()
-            if compiler.alive:
-                return compiler
-            self._compilers.discard(compiler)
-        compiler = Worker("compiler", runtime, self._settings, self._pacer)
-        self._compilers.add(compiler)
-        return compiler
-
-    def _retire(self, compiler: Worker) -> None:
-        self._idle_compilers[compiler.runtime].pop(compiler, None)
-        self._compilers.discard(compiler)
-        compiler.stop()
-
     def stop(self) -> None:
         self.installed = []
-        for worker in [*self._workers.values(), *self._compilers]:
+        self._compilers.stop()
+        for worker in self._workers():
             worker.stop()
+
+    def _workers(self) -> list[Worker]:
+        return [worker for crew in self._crews.values() for worker in crew.workers]
+
+    def _start(self, role: str, runtime: str, delay: float = 0) -> Worker:
+        if not self.installed:
+            raise Unavailable("the server is shutting down")
+        return Worker(role, runtime, self._settings, self._watch, self._on_crash, delay)
+
+    def _on_crash(self, worker: Worker) -> None:
+        if worker.role != "worker":
+            return
+        self._crashes.note(worker.status, filter(None, (worker.programs.get(j.program) for j in worker.jobs.values())))
+        self.restarts[worker.runtime] += 1
+        self._crews[worker.runtime].recover(worker)
+        for listener in self.crash_listeners:
+            listener(worker.runtime)
