@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -106,8 +107,43 @@ def test_after_a_restart_the_client_reconnects_and_old_handles_say_why_they_are_
         assert client.info().same_host
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_half_open_connection_is_noticed_at_both_ends_and_an_idle_one_is_left_alone(tmp_path):
+    async def connect_and_put():
+        client = await offrun.aio.connect(server.address, same_host=False, keep_for=1)
+        return client, await client.put(X)
+
+    with Server(tmp_path) as server, Proxy(server.port) as mended, Proxy(server.port) as lost:
+        idle = [offrun.connect(server.address, same_host=near, keep_for=1) for near in (True, False)]
+        kept = [client.put(X) for client in idle]
+        between_cells = asyncio.new_event_loop()  # It does not run, so this client sends no heartbeat.
+        notebook, in_notebook = between_cells.run_until_complete(connect_and_put())
+        patient = offrun.connect(mended.address, same_host=False)
+        waited_for = patient.put(X)
+        vanished = offrun.connect(lost.address, same_host=False, keep_for=1, wait=0)
+        abandoned = vanished.full(10_000_000, 0, np.uint8)
+        assert idle[0].info().memory_in_use > 10_000_000
+
+        lost.refusing = True
+        lost.go_silent()
+        mended.go_silent()
+        assert waited_for.fetch().tolist() == X.tolist()
+        eventually(lambda: time.sleep(1) or idle[0].info().memory_in_use < 10_000_000, 150)
+        with pytest.raises(offrun.Unavailable):
+            abandoned.fetch()
+        time.sleep(15)
+        assert [buffer.fetch().tolist() for buffer in kept] == [X.tolist()] * 2
+        assert between_cells.run_until_complete(in_notebook.fetch()).tolist() == X.tolist()
+        between_cells.run_until_complete(notebook.close())
+        between_cells.close()
+        for client in (*idle, patient, vanished):
+            client.close()
+
+
 def test_a_killed_clients_memory_is_freed_when_its_lease_ends(server, blocking):
     size = 50_000_000
+    blocking.info()  # The first starts every runtime, which takes longer than the lease will last.
     script = f"""
 import os, offrun
 buffer = offrun.connect({server.address!r}, keep_for=1).full({size}, 0, "uint8")

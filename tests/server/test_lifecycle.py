@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,9 +117,15 @@ def test_workers_die_with_a_killed_server_even_in_the_middle_of_a_run(tmp_path):
     with Server(tmp_path) as server, offrun.connect(server.address, wait=0) as client:
         client.compile(programs.SPIN).load().execution([programs.FOR_EVER]).submit()
         wait_until_running(server.children("worker")[0])
-        children = server.children()
+        client.put(np.ones(1 << 20))
+        children, address = server.children(), client._session.dialer._offer.address
+        if sys.platform == "linux":  # A memfd has no name, and so goes with the last process that has it.
+            shared = {each.path for each in server.children("worker")[0].memory_maps() if "offrun" in each.path}
+            assert {path.split()[0] for path in shared if not os.path.isfile(path)} == {"/memfd:offrun"}
         server.process.kill()
         eventually(lambda: all(not child.is_running() or child.status() == "zombie" for child in children))
+        with socket.socket(socket.AF_UNIX) as sock, pytest.raises(OSError):
+            sock.connect(address)
 
 
 def test_a_crash_is_loud_and_small(tmp_path):

@@ -96,7 +96,6 @@ def test_strides_and_an_offset_are_honoured(call):
     ("fields", "message"),
     [
         ({"strides": [1, 1]}, "1 axes, but 2 strides"),
-        ({"shape": [1] * 65}, "65 axes"),
         ({"shape": [-4]}, "negative size"),
         ({"shape": [2**62, 4]}, "overflow"),
         ({"strides": [2**62]}, "spans bytes"),

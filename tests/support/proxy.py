@@ -11,7 +11,7 @@ class Proxy:
     def __init__(self, port, delay=0.0):
         self._target, self._delay = port, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = []
+        self._sockets, self._silent = [], set()
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.refusing = self.frozen = False
         self.cut_after_bytes = None
@@ -21,6 +21,10 @@ class Proxy:
         while self._sockets:
             with contextlib.suppress(OSError, IndexError):
                 self._sockets.pop().shutdown(socket.SHUT_RDWR)
+
+    def go_silent(self):
+        """The connections that are open now lose everything from here on, even the news that one end has closed."""
+        self._silent.update(self._sockets)
 
     def __enter__(self):
         return self
@@ -54,9 +58,10 @@ class Proxy:
                     if self.cut_after_bytes < 0:
                         self.cut_after_bytes, self.refusing = None, True
                         self.cut()
-                if not self.frozen:
+                if not self.frozen and source not in self._silent:
                     in_transit.put((time.monotonic() + self._delay, data))
-        in_transit.put(None)
+        if source not in self._silent:
+            in_transit.put(None)
 
     def _write(self, sink, in_transit):
         with contextlib.suppress(OSError), sink:
