@@ -100,7 +100,7 @@ async def growth(folder):
         async with offrun.aio.connect(server.address, same_host=False) as client:
             negate = await (await client.compile(programs.negate([4]))).load()
             for scale in (1, 10):
-                array, text = np.ones(40 * MIB * scale, np.uint8), programs.negate([4]) + "// \n" * (2 * MIB * scale)
+                array, text = np.ones(40 * MIB * scale, np.uint8), hard_programs.chain(1000 * scale)
                 with cost(server, f"a tensor of {40 * scale} MiB"):
                     held = await client.put(array)
                 del held
@@ -109,7 +109,7 @@ async def growth(folder):
                 del held
                 with cost(server, f"{5000 * scale} calls at once"):
                     await asyncio.gather(*(negate(X) for _ in range(5000 * scale)))
-                with cost(server, f"a program of {8 * scale} MiB"):
+                with cost(server, f"a program of {1000 * scale} operations"):
                     await client.compile(text)
 
 

@@ -60,3 +60,9 @@ def slow_to_compile(salt):
         %c = stablehlo.atan2 %a, %b : tensor<f32>
         stablehlo.return %c : tensor<f32> }}) {{window_dimensions = array<i64: 50000>}} : ({t}, tensor<f32>) -> {folded}
       return %y : {folded} }}"""
+
+
+def chain(count):
+    """An even `count` of negations."""
+    steps = "".join(f"%x{step + 1} = stablehlo.negate %x{step} : {T}\n" for step in range(count))
+    return f"func.func @main(%x0: {T}) -> {T} {{ {steps} return %x{count} : {T} }}"

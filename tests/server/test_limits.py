@@ -92,9 +92,11 @@ def test_program_nesting(client):
     ("text", "depth"),
     [(b'f("((\\"((" // ((\n[])', 2), (b"{() -> () -> () -> (())}", 3), (b'// "\n((())) "', 3), (b"(a >= [b])", 2)],
 )
-def test_only_real_brackets_count_as_nesting(text, depth):
+@pytest.mark.parametrize("repeats", [1, 10_000])
+def test_only_real_brackets_count_as_nesting(text, depth, repeats):
+    text, depth = b"[" + (text + b"\n") * repeats + b"]", depth + 1
     nesting.check_text(text, depth)
-    with pytest.raises(offrun.ResourceExhausted, match=f"nests {depth} deep"):
+    with pytest.raises(offrun.ResourceExhausted, match=f"at least {depth} deep"):
         nesting.check_text(text, depth - 1)
 
 
