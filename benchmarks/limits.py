@@ -12,7 +12,7 @@ import numpy as np
 import offrun
 from offrun._limits import flag_for
 from tests.server import hard_programs
-from tests.server.test_resources import memory
+from tests.server.test_resources import memory, processes
 from tests.support import programs
 from tests.support.servers import Server, eventually
 
@@ -77,6 +77,10 @@ def refusals(folder):
                 raise AssertionError("it was not refused")
 
 
+def cpu_seconds(server):
+    return sum(sum(process.cpu_times()[:2]) for process in processes(server))
+
+
 @contextlib.contextmanager
 def cost(server, label):
     time.sleep(3)  # The server gives back what it kept for reuse.
@@ -87,12 +91,12 @@ def cost(server, label):
             samples.append(memory(server))
 
     (sampler := threading.Thread(target=sample)).start()
-    started = time.perf_counter()
+    spent = cpu_seconds(server)
     yield
-    seconds = time.perf_counter() - started
+    seconds = cpu_seconds(server) - spent
     done.set()
     sampler.join()
-    print(f"{seconds:7.3f} s {(max(*samples, memory(server)) - samples[0]) / MIB:7.1f} MiB  {label}")
+    print(f"{seconds:7.2f} CPU s {(max(*samples, memory(server)) - samples[0]) / MIB:7.1f} MiB  {label}")
 
 
 async def growth(folder):

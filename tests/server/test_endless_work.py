@@ -66,6 +66,7 @@ def test_a_run_past_the_limit_fails_and_its_own_lease_keeps_the_data_that_it_goe
             unused.fetch()
 
 
+@pytest.mark.slow
 def test_a_deadline_holds_in_a_queue_and_a_vanished_clients_runs_end(strict):
     with offrun.connect(strict.address, timeout=20) as client:
         spin, [old] = client.compile(programs.SPIN).load(), strict.children("worker")
@@ -78,10 +79,10 @@ def test_a_deadline_holds_in_a_queue_and_a_vanished_clients_runs_end(strict):
 @pytest.mark.slow
 def test_a_long_run_that_has_finished_before_is_no_reason_to_replace_a_worker(tmp_path):
     with Server(tmp_path) as server, offrun.connect(server.address) as client:
-        spin, steps, started = client.compile(programs.SPIN).load(), 400_000_000, time.monotonic()
+        spin, steps, started = client.compile(programs.SPIN).load(), 600_000_000, time.monotonic()
         spin(steps)
         took, workers = time.monotonic() - started, server.children("worker")
-        if took < 2:
+        if took < 3:
             pytest.skip("this machine finishes the run before it could count as stuck")
         with pytest.raises(offrun.DeadlineExceeded):
             spin.with_options(timeout=0.1)(steps)

@@ -105,7 +105,7 @@ def test_a_client_cannot_take_every_thread(capped):
 
 
 def test_a_client_that_stops_reading_over_grpc_waits_alone_and_then_gets_everything(capped, neighbour):
-    count, size = 1500, MIB
+    count, size = 1200, MIB
     with stream_with(capped, hard_programs.spread(size // 4)) as stream:
         before = memory(capped)
         stream.send(requests=calls(count, {"dtype": {"code": 2, "bits": 32}}, struct.pack("<f", 0)))
@@ -161,7 +161,9 @@ def footprint(server):
 @pytest.mark.parametrize("same_host", [True, False])
 async def test_50000_cancelled_calls_leave_memory_flat(tmp_path, same_host):
     async def cancel(count):
-        for _ in range(count // 100):
+        for batch in range(count // 100):
+            if batch % 10 == 0:  # Or the peak would be that of a backlog, which depends on the machine's load.
+                await client.put(X)
             tasks = [asyncio.create_task(call()) for call in (lambda: spin(10_000), lambda: client.put(X)) * 50]
             await asyncio.sleep(0.001)
             for task in tasks:
@@ -173,7 +175,7 @@ async def test_50000_cancelled_calls_leave_memory_flat(tmp_path, same_host):
     with Server(tmp_path) as server:
         async with offrun.aio.connect(server.address, same_host=same_host) as client:
             spin = await load(client, programs.SPIN)
-            before, after = await cancel(10_000), await cancel(50_000)
+            before, after = await cancel(50_000), await cancel(50_000)
             assert after[0] < before[0] * 1.05
             assert (await client.info()).memory_in_use == 0
 

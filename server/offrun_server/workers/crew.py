@@ -12,7 +12,7 @@ from .tenants import Tenant
 log = logging.getLogger("offrun")
 
 # Most cancelled runs end by themselves within this, and are no reason to give up a worker.
-_STUCK_SECONDS = 1
+_STUCK_SECONDS = 2
 _MAX_FORMER, _MAX_ALONE = 4, 4
 _ALONE_IDLE_SECONDS = 10
 _DELAYS = (0, 0.25, 0.5, 1, 2, 4, 8)
