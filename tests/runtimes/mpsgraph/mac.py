@@ -18,11 +18,15 @@ needs_stand_in = pytest.mark.skipif(ON_A_MAC, reason="it looks inside the stand-
 
 
 def stand_in_environment(folder, macos):
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(STAND_IN), os.environ.get("PYTHONPATH")])),
+    own = {
         "STAND_IN_MACOS": macos,
         "STAND_IN_FOLDER": str(folder),
         "STAND_IN_TABLE": str(TABLE) if TABLE.exists() else "",
+    }
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(STAND_IN), os.environ.get("PYTHONPATH")])),
+        **own,
+        **{f"OFFRUN_WORKER_{name}": value for name, value in own.items()},
     }
 
 

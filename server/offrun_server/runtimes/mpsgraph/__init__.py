@@ -12,10 +12,10 @@ _NEEDS = ("jaxlib", "Metal", "MetalPerformanceShadersGraph")
 
 def providers(settings: RuntimeSettings) -> list[Provider]:
     host = f"macOS {OLDEST_MACOS} or later"
-    return [Provider("mpsgraph", _FORMATS, _create, _NEEDS, "offrun[mps]", host)]
+    return [Provider("mpsgraph", _FORMATS, lambda: _create(settings), _NEEDS, "offrun[mps]", host)]
 
 
-def _create() -> Runtime:
+def _create(settings: RuntimeSettings) -> Runtime:
     from .runtime import MpsGraphRuntime
 
-    return MpsGraphRuntime()
+    return MpsGraphRuntime(settings.max_program_nesting)

@@ -27,10 +27,10 @@ _CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decompositi
 register_stablehlo_passes()
 
 
-def read(source: Source, format: str, platform: str) -> stablehlo.StableHloProgram:
+def read(source: Source, format: str, platform: str, max_nesting: int) -> stablehlo.StableHloProgram:
     jax.config.update("jax_enable_x64", True)  # Or JAX would narrow every 64-bit value in silence.
     # No custom call ever runs as code here: it names a callable, or is refused.
-    program = stablehlo.read(source, format, allow_any_custom_call=True)
+    program = stablehlo.read(source, format, allow_any_custom_call=True, max_nesting=max_nesting)
     if (exported := list(program.platforms)) and platform not in exported:
         # Only its custom calls tie an export to a platform, so one for the CPU or for CUDA serves as well.
         exported[exported.index("cpu") if "cpu" in exported else 0] = platform

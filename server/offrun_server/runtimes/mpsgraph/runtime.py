@@ -31,7 +31,8 @@ class MpsGraphRuntime(Runtime):
     devices = (f"{_PLATFORM}:0",)
     takes_callables = True
 
-    def __init__(self) -> None:
+    def __init__(self, max_nesting: int) -> None:
+        self._max_nesting = max_nesting
         with objc.autorelease_pool():
             self._gpu = Gpu()
         self.version = f"macOS {dotted(self._gpu.macos)}"
@@ -44,7 +45,7 @@ class MpsGraphRuntime(Runtime):
                 return package.read(self._gpu, dict(list(source.files.items())[1:]), options)
         from . import lowering  # Only a compiler needs JAX.
 
-        return lowering.read(source, format, _PLATFORM)
+        return lowering.read(source, format, _PLATFORM, self._max_nesting)
 
     def folds(self, program: Any, weight_bytes: int) -> bool:
         return not isinstance(program, package.Package) and program.folds(weight_bytes)
