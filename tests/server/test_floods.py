@@ -93,10 +93,8 @@ def test_a_client_cannot_take_every_thread(capped):
     with offrun.connect(capped.address, timeout=30) as client:
         spin, [worker] = client.compile(programs.SPIN).load(), capped.children("worker")
         with stream_with(capped, programs.SPIN) as stream:
-            threads = worker.num_threads()
-            worker.nice(19)
             stream.send(requests=calls(200, {"dtype": {"bits": 64}}, struct.pack("<q", programs.FOR_EVER)))
-            eventually(lambda: worker.num_threads() >= max(threads, 64))
+            time.sleep(1)  # For all that will start to have started.
             try:
                 assert int(spin(3)[0]) == 3
             finally:
@@ -126,15 +124,26 @@ def test_a_client_that_stops_reading_its_socket_waits_alone_and_then_gets_everyt
         before = memory(capped)
         requests = calls(count, {"dtype": {"code": 2, "bits": 32}}, struct.pack("<f", 0))
         messages = [(pb.ClientMessage(requests=[request]).SerializeToString(), ()) for request in requests]
-        (sender := threading.Thread(target=pipe.send, args=[messages], daemon=True)).start()
+        held_back = threading.Event()
+
+        def send():
+            pipe.send(messages)
+            held_back.wait()
+            pipe.send([(pb.ClientMessage(requests=[{"id": 3, "release": {}}]).SerializeToString(), ())] * count)
+
+        (sender := threading.Thread(target=send, daemon=True)).start()
         assert settled_growth(capped, before) < count * size / 3
+        held_back.set()
         assert neighbour()
+        sender.join(1)
         assert sender.is_alive()
         answered = set()
         while len(answered) < count:
             for message in pipe.receive(10):
                 responses = pb.ServerMessage.FromString(message).responses
                 answered.update(each.id for each in responses if len(each.attachment) == size)
+        while sender.is_alive():
+            pipe.receive(0.1)
         pipe.shut_down()
 
 

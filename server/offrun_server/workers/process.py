@@ -28,7 +28,8 @@ from .watch import Watch
 log = logging.getLogger("offrun")
 
 # Once the shared threads are taken, a tenant that has fewer than its own few gets one of the rest.
-_SHARED_THREADS, _OWN_THREADS, _MAX_THREADS = 64, 2, 128
+# XLA has 32 runs in flight on a device, and blocks the next, so one tenant must stay well below that.
+_SHARED_THREADS, _OWN_THREADS, _MAX_THREADS = 24, 2, 128
 # The quick jobs that a newcomer's may find ahead of it.
 _MAX_EXPRESS_LOAD = 128
 _FREE_DELAY = 0.01
@@ -109,7 +110,7 @@ class Worker:
         if not self.alive:
             job.fail(self._death())
         elif not quick:
-            if len(self._threads) - len(self._idle) < _SHARED_THREADS:
+            if len(self.jobs) - self._express.load < _SHARED_THREADS:
                 self._start(job, self._idle.pop() if self._idle else self._add_thread())
             else:
                 self._queue.add(job.tenant, job)
@@ -247,11 +248,10 @@ class Worker:
         return job
 
     def _may_start(self, tenant: Tenant | None) -> bool:
-        if len(self._threads) - len(self._idle) < _SHARED_THREADS:
+        """A run that goes on in the background has left its thread, but counts as if it had not."""
+        if len(self.jobs) - self._express.load < _SHARED_THREADS:
             return True
-        running = (
-            job for job in self.jobs.values() if job.thread not in (None, self._express) and job.tenant is tenant
-        )
+        running = (job for job in self.jobs.values() if job.thread is not self._express and job.tenant is tenant)
         return len(list(itertools.islice(running, _OWN_THREADS))) < _OWN_THREADS
 
     def _end(self, crash: bool = True) -> None:
