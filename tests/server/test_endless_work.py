@@ -16,7 +16,7 @@ X = np.array([1, 2, 3, 4], np.float32)
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    limits = "--max-run-seconds", 2, "--max-abandoned-seconds", 3, "--max-memory-bytes", 2 << 30
+    limits = "--max-run-seconds", 2, "--max-abandoned-seconds", 1, "--max-memory-bytes", 2 << 30
     with Server(tmp_path_factory.mktemp("endless"), *limits) as server:
         yield server
 

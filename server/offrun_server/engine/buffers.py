@@ -14,7 +14,7 @@ from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..workers import tasks_pb2
-from ..workers.process import Worker
+from ..workers.process import Worker, pinned
 from ..workers.residents import Resident
 from ..workers.tenants import Requester, Tenant
 
@@ -162,6 +162,6 @@ async def derive_block(
 async def copy_block(block: Block, worker: Worker, device: str, requester: Requester) -> Block:
     if block.worker is worker:
         return await derive_block(worker, pb.DeriveRequest(source=block.number, device=device), requester)
-    with worker.pinned():
+    with pinned([worker]):
         values, attachment = await fetch_blocks([block], requester)
         return (await put_blocks(worker, device, [values.outputs[0].tensor], attachment, requester))[0]

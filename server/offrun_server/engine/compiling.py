@@ -16,6 +16,7 @@ from offrun.v1 import execution_pb2 as pb
 
 from ..programs.formats import HEAD_BYTES, Format
 from ..workers import tasks_pb2
+from ..workers.process import pinned
 from .context import Context, Rest
 from .exchange import Exchange
 from .executables import Executable
@@ -102,7 +103,8 @@ class Compiling:
                     f"the program needs {built.replicas} devices, but from {first!r} on there are {devices}"
                 )
             if not built.needs_shapes:
-                with self._supervisor.worker(runtime, lease, executable.digest).pinned() as worker:
+                worker = self._supervisor.worker(runtime, lease, executable.digest)
+                with pinned([worker]):
                     await executable.instance(worker, devices, (), exchange)
             exchange.check_wanted()
             number = lease.add(request.loaded, Loaded(executable, devices))

@@ -13,7 +13,7 @@ from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..workers import tasks_pb2
-from ..workers.process import Worker
+from ..workers.process import Worker, pinned
 from ..workers.residents import Resident
 from .buffers import Block, Buffer, Turn
 from .context import Context, Rest
@@ -210,7 +210,9 @@ class Running:
         if any(other != shapes[0] for other in shapes):
             raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")
 
-        with self._supervisor.worker(executable.runtime, exchange.lease, executable.digest).pinned() as worker:
+        worker = self._supervisor.worker(executable.runtime, exchange.lease, executable.digest)
+        # An input may be in a worker that is about to be replaced, while the next one takes seconds to start.
+        with pinned({worker, *(buffer.home().worker for buffer in run.buffers())}):
             return await self._place(run, shapes[0], worker, exchange)
 
     async def _place(

@@ -114,7 +114,8 @@ class Crew:
                 worker.give_up_on(job, error)
             # A program that is known to take long, and then to finish, gets the time that it needs.
             if abandoned > _STUCK_SECONDS and job.program and running > 2 * worker.longest_runs.get(job.program, 0):
-                stuck[job.tenant] = max(abandoned, stuck.get(job.tenant, 0))
+                job.stuck_since = job.stuck_since or now
+                stuck[job.tenant] = max(now - job.stuck_since, stuck.get(job.tenant, 0))
             else:
                 others = True
         return stuck, others

@@ -27,6 +27,7 @@ class Job:
     thread: "Thread | None" = None
     running_since: float | None = None
     abandoned_since: float | None = None
+    stuck_since: float | None = None
     overran: bool = False
 
     @property

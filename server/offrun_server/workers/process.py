@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from offrun import DeadlineExceeded, Error, WorkerCrashed
 from offrun._errors import error_for
@@ -143,15 +143,6 @@ class Worker:
                 self._free_due = True
                 self._loop.call_soon_threadsafe(self._loop.call_later, _FREE_DELAY, self._send_frees)
 
-    @contextlib.contextmanager
-    def pinned(self) -> Iterator["Worker"]:
-        """Keeps it from being replaced while a request that has chosen it waits for something else."""
-        self.pins += 1
-        try:
-            yield self
-        finally:
-            self.pins -= 1
-
     def give_up_on(self, job: Job, error: Error) -> None:
         """Answer for a job that is still running, and throw away whatever it makes."""
         job.fail(error)
@@ -282,6 +273,18 @@ class Worker:
 
     def _death(self) -> Error:
         return self._failure(f"during this call, the {self.role} for runtime {self.runtime!r} {self.fate}")
+
+
+@contextlib.contextmanager
+def pinned(workers: Collection[Worker]) -> Iterator[None]:
+    """Keeps them from being replaced while a request that needs them waits for something else."""
+    for worker in workers:
+        worker.pins += 1
+    try:
+        yield
+    finally:
+        for worker in workers:
+            worker.pins -= 1
 
 
 def _resolve(done: asyncio.Future[tuple[tasks_pb2.Result, Attachment]], *outcome: object) -> None:
