@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-mps fuzz lint bench bench-runtimes examples protos clean
+.PHONY: demo test test-slow soak test-mps fuzz lint bench bench-runtimes examples protos clean
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
@@ -23,14 +23,20 @@ fuzz: .venv/.fuzz
 test-mps: .venv/.test-mps
 	$(BIN)/python -m pytest tests/runtimes/mpsgraph
 
+# 25 minutes of mixed calls and faults, on loopback.
+soak: .venv/.test
+	$(BIN)/python -m tests.soak
+
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/python protos/generate.py --check
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.pjrt
 	$(BIN)/python -m benchmarks.decode
 
@@ -48,7 +54,7 @@ protos: .venv/.test
 	$(BIN)/python protos/generate.py
 
 clean:
-	rm -rf .venv .venv-triton build dist
+	rm -rf .venv .venv-triton .venv-mlserver build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -19,8 +19,8 @@ from offrun._programs.source import Source
 from offrun._signature import ANY_SIZE, spec_from_proto
 from offrun.v1 import execution_pb2 as pb
 
-from ..runtimes import Program
 from . import formats, nesting
+from .program import Program
 
 # Any other custom call may name a host callback, or carry a pointer or machine code.
 _SAFE_CUSTOM_CALL = re.compile(

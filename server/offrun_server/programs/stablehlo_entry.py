@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from offrun import CompileError, InvalidArgument, TensorSpec, Unsupported
 
-from ..runtimes import CompileJob
+from .program import CompileJob
 from .stablehlo import StableHloProgram, attributes_of, describe_mlir_error, donation_in, spec_of
 
 

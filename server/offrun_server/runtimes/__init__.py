@@ -3,7 +3,8 @@
 from offrun._programs.source import Source
 
 from ..programs.formats import Format
-from .interface import Callee, Compiled, CompileJob, Export, Program, Provider, RunOptions, Runtime, RuntimeSettings
+from ..programs.program import Callee, CompileJob, Program
+from .interface import Compiled, Export, Provider, RunOptions, Runtime, RuntimeSettings
 
 __all__ = [
     "Callee",

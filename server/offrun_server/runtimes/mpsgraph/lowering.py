@@ -13,7 +13,7 @@ from offrun._dtypes import format_type
 from offrun._programs.source import Source
 
 from ...programs import stablehlo, stablehlo_entry
-from ..interface import Callee, CompileJob
+from ...programs.program import Callee, CompileJob
 from .graph import Graph, Value
 from .operation import Operation
 from .ops import RULES

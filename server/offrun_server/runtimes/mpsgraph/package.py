@@ -21,7 +21,7 @@ from offrun._dtypes import Array, checked_dtype
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX, read_folder, write_folder
 from offrun._signature import ANY_SIZE
 
-from ..interface import CompileJob, Program
+from ...programs.program import CompileJob, Program
 from .building import data_type, shaped_type
 from .executable import Executable, OpenPackage, compilation_descriptor, names_of
 from .gpu import Gpu

@@ -17,7 +17,8 @@ from offrun._programs.mpsgraph import PACKAGE_FORMAT
 from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
-from ..interface import Compiled, CompileJob, Export, Program, RunOptions, Runtime
+from ...programs.program import CompileJob, Program
+from ..interface import Compiled, Export, RunOptions, Runtime
 from . import package
 from .executable import Executable
 from .gpu import Buffer, Gpu

@@ -14,7 +14,7 @@ from offrun._dtypes import Array
 from offrun._programs.onnx_files import checked_location
 from offrun._programs.source import Source
 
-from ..interface import Program
+from ...programs.program import Program
 from .signature import DTYPES, ELEMENT_TYPES, declared_spec
 
 MODEL = "model"

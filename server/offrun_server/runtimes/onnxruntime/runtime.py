@@ -13,7 +13,8 @@ from offrun._dtypes import Array, is_narrow_float
 from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
-from ..interface import Compiled, CompileJob, RunOptions, Runtime
+from ...programs.program import CompileJob
+from ..interface import Compiled, RunOptions, Runtime
 from . import cuda, faults, model, signature
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")

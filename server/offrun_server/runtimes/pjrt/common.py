@@ -15,7 +15,8 @@ from offrun._programs.source import Source
 from offrun.v1 import execution_pb2 as pb
 
 from ...programs import stablehlo, stablehlo_entry
-from ..interface import Compiled, CompileJob, Runtime, RuntimeSettings
+from ...programs.program import CompileJob
+from ..interface import Compiled, Runtime, RuntimeSettings
 
 # Other XLA options name files to read or write, or carry flags for LLVM.
 _PLAIN_OPTION_VALUE = re.compile(r"true|false|-?\d+(\.\d+)?")

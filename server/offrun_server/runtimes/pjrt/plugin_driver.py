@@ -17,8 +17,9 @@ from offrun import Unsupported, _platform
 from offrun._dtypes import Array, DType, Shape, all_codes
 from offrun.v1 import execution_pb2 as pb
 
+from ...programs.program import CompileJob
 from ...programs.stablehlo import StableHloProgram
-from ..interface import Compiled, CompileJob, RunOptions, RuntimeSettings
+from ..interface import Compiled, RunOptions, RuntimeSettings
 from . import c_structs
 from .c_api import PjrtError, Plugin, ffi, new, text
 from .common import PjrtRuntime, device_name, xla_options

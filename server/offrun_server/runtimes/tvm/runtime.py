@@ -13,7 +13,8 @@ from offrun._programs.source import Source
 from offrun._programs.tvm import is_elf
 from offrun.v1 import execution_pb2 as pb
 
-from ..interface import Compiled, CompileJob, Program, RunOptions, Runtime
+from ...programs.program import CompileJob, Program
+from ..interface import Compiled, RunOptions, Runtime
 from . import archive, native
 from .files import Files
 from .memory import aligned_clone
