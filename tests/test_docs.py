@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/programs.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md", "docs/programs.md", "docs/models.md"])
 def test_the_python_samples_run(page, server):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert samples

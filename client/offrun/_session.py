@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import time
 import weakref
 from collections import deque
@@ -144,9 +145,10 @@ class Session:
                 f"but the server's --max-request-bytes is {self.dialer.max_request_bytes}"
             )
         notes = None
+        traceparent = "opentelemetry.trace" in sys.modules and _current_trace()
         with_news = with_news and bool(self._shared.settled or self._shared.dropped)
-        if with_news or timeout or not repeatable:
-            notes = pb.Request(once=not repeatable, timeout=timeout)
+        if with_news or timeout or not repeatable or traceparent:
+            notes = pb.Request(once=not repeatable, timeout=timeout, traceparent=traceparent or None)
             notes = self._add_news(notes) if with_news else notes
         return Call(next(self._numbers), *request, payload, notes)
 
@@ -182,6 +184,14 @@ class Session:
         """Safe in a finalizer."""
         self._shared.dropped.append(number)
         self._sweeper.wake()
+
+
+def _current_trace() -> str:
+    """The caller's span, as a `traceparent`. Only a caller that has imported OpenTelemetry can have one."""
+    from opentelemetry.trace import get_current_span
+
+    span = get_current_span().get_span_context()
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span.is_valid else ""
 
 
 def _end(shared: Shared, sweeper: Sweeper, stop_server: Callable[[], None] | None) -> None:

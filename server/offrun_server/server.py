@@ -25,6 +25,7 @@ from .frontends.open_inference.rest import create_app
 from .frontends.readiness import Readiness
 from .models.models import Models
 from .settings import Settings
+from .telemetry.metrics import Metrics
 from .workers.pacing import Pacer
 
 log = logging.getLogger("offrun")
@@ -67,11 +68,20 @@ async def _serve_ports(
 ) -> None:
     readiness, tls = Readiness(engine, models), http_server.tls_context(settings)
     services = ExecutionService(engine, listener, access), InferenceService(engine, Catalog(models, readiness), access)
-    app = create_app(engine, models, access, readiness)
+    metrics = Metrics(engine, models, lambda: readiness.ready)
+    app = create_app(engine, models, access, readiness, {"/metrics": metrics})
     async with (
         grpc_server.listen(settings, access, readiness, *services) as address,
         http_server.listen(app, settings, settings.http_port, tls) as url,
+        contextlib.AsyncExitStack() as extras,
     ):
+        if settings.metrics_port is not None:
+            alone = http_server.listen(metrics, settings, settings.metrics_port, None)
+            log.info("metrics are at %s/metrics", await extras.enter_async_context(alone))
+        if settings.otlp_endpoint:
+            from .telemetry.tracing import tracing  # It would add a tenth of a second to every start.
+
+            extras.enter_context(tracing(engine, settings.otlp_endpoint))
         log.info("HTTP is at %s", url)
         log.info(
             "offrun %s is serving %s on %s (%s, %s)",
@@ -99,9 +109,8 @@ async def _serve_parent(engine: Engine, listener: same_host.SameHostListener, si
     lease.hold()
     engine.supervisor.worker(engine.supervisor.installed[0])
     print(listener.offer(lease).SerializeToString().hex(), flush=True)
-    await _until_signal(
-        anyio.wait_readable(sys.stdin.fileno()), signals
-    )  # The parent never writes, so this is its end.
+    # The parent never writes, so this is its end.
+    await _until_signal(anyio.wait_readable(sys.stdin.fileno()), signals)
 
 
 async def _until_signal(work: Awaitable[object], signals: Signals) -> None:

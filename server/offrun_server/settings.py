@@ -27,6 +27,8 @@ class Settings:
     # For offrun.local(): open no port, and serve only the process that reads the standard output.
     private: bool
     runtimes: RuntimeSettings
+    metrics_port: int | None = None
+    otlp_endpoint: str | None = None
 
     @property
     def url_host(self) -> str:

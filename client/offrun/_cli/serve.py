@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -54,6 +54,13 @@ def serve(
         float, option("--unready-seconds", "How long a stop goes on serving once it has dropped readiness.", min=0)
     ] = 0,
     drain_seconds: Annotated[float, option("--drain-seconds", "How long a stop waits for work.", min=0)] = 30,
+    metrics_port: Annotated[
+        int | None, option("--metrics-port", "Also serve /metrics alone, with no token.", min=0, max=65535)
+    ] = None,
+    otlp_endpoint: Annotated[
+        str | None, option("--otlp-endpoint", "Send OpenTelemetry spans to this OTLP/gRPC collector.", metavar="URL")
+    ] = None,
+    log_format: Annotated[Literal["text", "json"], option("--log-format", "How to write the log.")] = "text",
     private: Annotated[bool, typer.Option("--private", hidden=True)] = False,
     **limits: int,
 ) -> None:
@@ -61,11 +68,12 @@ def serve(
     require_server_extra()
     import platformdirs
 
+    from offrun_server.logs import set_up_logging
     from offrun_server.runtimes import RuntimeSettings
     from offrun_server.server import serve
     from offrun_server.settings import Settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    set_up_logging(log_format == "json")
     logging.getLogger("offrun").setLevel(logging.CRITICAL if private else logging.INFO)
     cache = cache_dir or platformdirs.user_cache_path("offrun")
     runtimes = RuntimeSettings(
@@ -75,6 +83,7 @@ def serve(
         pjrt_options=_plugin_options(pjrt_option or []),
         cache_dir=str(cache.absolute()) if cache_bytes else None,
         cache_bytes=cache_bytes,
+        json_logs=log_format == "json",
     )
     serve(
         Settings(
@@ -93,6 +102,8 @@ def serve(
             unready_seconds=unready_seconds,
             drain_seconds=drain_seconds,
             private=private,
+            metrics_port=metrics_port,
+            otlp_endpoint=otlp_endpoint,
             runtimes=runtimes,
         )
     )

@@ -47,6 +47,7 @@ class Engine:
         self.leases = Leases(limits)
         self._max_calls, self._max_call_bytes = limits.max_lease_calls, limits.max_lease_call_bytes
         self.draining = False
+        self.new_exchange: Callable[[Lease, pb.Request, Attachment, Sink], Exchange] = Exchange  # Tracing replaces it.
         self.heap = Heap()
         self._tasks: set[asyncio.Task[None]] = set()
         compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
@@ -86,7 +87,7 @@ class Engine:
             exchanges[request.id].repeat(attachment, sink)
             return exchanges[request.id]
 
-        exchange = Exchange(lease, request, attachment, sink)
+        exchange = self.new_exchange(lease, request, attachment, sink)
         try:
             if self.draining or lease.ended:
                 raise Unavailable("the server is shutting down" if self.draining else "the client has closed")

@@ -71,10 +71,14 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 async def _follow(readiness: Readiness, checks: health.aio.HealthServicer) -> None:
     changed, statuses = asyncio.Event(), health_pb2.HealthCheckResponse
+    told: dict[str, bool] = {}
     readiness.listeners.append(changed.set)
     while True:
-        for name in ("", grpc_service.SERVICE, inference_service.SERVICE):
-            await checks.set(name, statuses.SERVING if readiness.ready else statuses.NOT_SERVING)
+        answers = dict.fromkeys(("", grpc_service.SERVICE), readiness.ready_for_programs)
+        for name, ready in (answers | {inference_service.SERVICE: readiness.ready}).items():
+            if told.get(name) != ready:
+                told[name] = ready
+                await checks.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
         await changed.wait()
         changed.clear()
 

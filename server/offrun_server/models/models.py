@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
@@ -38,7 +39,9 @@ class Models:
     def __init__(self, front: Engine, settings: Settings) -> None:
         # What is in the directory is the operator's, or passed the front engine's checks before it was published.
         trusted = dataclasses.replace(settings.runtimes, allow_native_code=True)
-        self.engine = Engine(trusted, settings.limits, front.pacer)
+        # A model that some inputs crash gets a worker to itself. To refuse it would let one caller stop it for all.
+        limits = dataclasses.replace(settings.limits, max_crashes=sys.maxsize)
+        self.engine = Engine(trusted, limits, front.pacer)
         self.engine.supervisor.crash_listeners.append(self._on_crash)
         self.ready_listeners: list[Callable[[], object]] = []
         self._front = front

@@ -47,8 +47,8 @@ class Program:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lease = engine.leases.open(Role.RUN)
-        self._lease.hold()
+        self.lease = engine.leases.open(Role.RUN)
+        self.lease.hold()
         self.packed_request = functools.lru_cache(256)(self._packed_request)
 
     async def load(self, source: Source, device: str | None) -> None:
@@ -65,7 +65,7 @@ class Program:
         self._handle = loaded.loaded
 
     def close(self) -> None:
-        self._lease.end()
+        self.lease.end()
         self.packed_request.cache_clear()
 
     def request(self, tensors: Sequence[tensor_pb2.Tensor], outputs: Sequence[int]) -> pb.Request:
@@ -79,7 +79,7 @@ class Program:
 
     def start(self, request: pb.Request, attachment: Attachment, sink: Sink) -> Exchange:
         request.id = next(request_ids)
-        return self._engine.accept(self._lease, request, attachment, sink)
+        return self._engine.accept(self.lease, request, attachment, sink)
 
     async def specialize(self, types: Types) -> None:
         specs = [spec_to_proto(TensorSpec("", dtype, shape)) for dtype, shape in types]
@@ -93,4 +93,4 @@ class Program:
         return [read_layout(value.tensor, len(memory)).view(memory) for value in response.execute.outputs]
 
     async def _ask(self, request: pb.Request, attachment: Attachment = b"") -> tuple[pb.Response, Attachment]:
-        return await self._engine.ask(self._lease, request, attachment)
+        return await self._engine.ask(self.lease, request, attachment)

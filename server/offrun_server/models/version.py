@@ -12,6 +12,7 @@ from offrun.v1 import execution_pb2 as pb
 
 from ..engine.engine import Engine
 from ..engine.exchange import Exchange
+from ..workers.tenants import Tenant
 from .batching import Batching
 from .calls import Form
 from .config import Config
@@ -34,6 +35,7 @@ class Version:
         self.number = 0  # Known once it is stored.
         self.runtime, self.device = program.runtime, program.device
         self.stats = Stats()
+        self.builds: Tenant = program.lease  # It counts compiles and cache hits.
         self.loaded_at = time.time()
         self.warm, self.retired = True, False
         self.remark = ""

@@ -16,6 +16,7 @@ from offrun._wire.messages import Decoder, encode
 from offrun._wire.pipes import BlockingPipe
 from offrun._wire.polling import POLL_SECONDS
 
+from ..logs import set_up_logging
 from ..runtimes.interface import RuntimeSettings, find_providers
 from . import tasks_pb2
 from .performer import Performer
@@ -51,8 +52,8 @@ class Threads:
                 while messages:
                     answered += self._answer(pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
-        except OSError:
-            os._exit(0)
+        except ConnectionError:  # The front has no more use for this thread, or has gone.
+            self._awake.discard(pipe)
         except BaseException:  # A thread that died alone would leave its caller waiting for ever.
             logging.exception("a worker thread failed")
             os._exit(1)
@@ -87,11 +88,11 @@ class Threads:
 def main() -> None:
     _platform.die_with_parent()
     _platform.die_first_when_memory_runs_out()
-    logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
     _role, name, descriptor, delay, settings_json = sys.argv[1:]
     time.sleep(float(delay))
     control = socket.socket(fileno=int(descriptor))
     settings = RuntimeSettings(**json.loads(settings_json))
+    set_up_logging(settings.json_logs)
     try:
         threads = Threads(Performer(name, find_providers(settings)[name].create(), settings))
     except Exception as error:

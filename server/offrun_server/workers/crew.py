@@ -15,6 +15,7 @@ log = logging.getLogger("offrun")
 _STUCK_SECONDS = 2
 _MAX_FORMER, _MAX_ALONE = 4, 4
 _ALONE_IDLE_SECONDS = 10
+_THREAD_IDLE_SECONDS = 1.5  # Less than the watch lingers.
 _DELAYS = (0, 0.25, 0.5, 1, 2, 4, 8)
 _HEALTHY_SECONDS = 30
 
@@ -85,6 +86,8 @@ class Crew:
         used, worker.used = worker.used, False
         if used or worker.jobs:
             worker.last_used = now
+        elif now - worker.last_used > _THREAD_IDLE_SECONDS:
+            worker.drop_idle_threads()
         if worker.has_queue:
             worker.tidy_queues(now)
         stuck, has_wanted_jobs = self._check_jobs(worker, now)

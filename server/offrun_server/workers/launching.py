@@ -43,7 +43,7 @@ def _environment() -> dict[str, str]:
         "PJRT_NPROC": cores,
         "OMP_NUM_THREADS": cores,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TF_CPP_MIN_LOG_LEVEL": "3",  # XLA logs harmless things as errors. Real ones reach the caller.
         **_platform.WORKER_ENVIRONMENT,
     }
     ours = os.environ.items()

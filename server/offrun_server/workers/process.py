@@ -163,6 +163,13 @@ class Worker:
                     job.fail(DeadlineExceeded(NEVER_STARTED))
         self._start_queued()
 
+    def drop_idle_threads(self) -> None:
+        """So that a burst leaves nothing behind. A run that awaits an event still needs its socket."""
+        while self._idle and not self.jobs:
+            thread = self._idle.pop()
+            self._threads.remove(thread)
+            thread.pipe.close()
+
     def stop(self, fate: str = "was stopped", failure: type[Error] = WorkerCrashed, crash: bool = False) -> None:
         if self.alive:
             self.fate, self._failure = fate, failure
@@ -180,9 +187,13 @@ class Worker:
         reader = Reader(ours)
         decoder = Decoder(tasks_pb2.Results.FromString, "responses", reader.segments)
         on_message = functools.partial(self._pacer.gather, functools.partial(self._on_message, decoder))
-        thread = Thread(LoopPipe(ours, reader, on_message, self._end))
+        thread = Thread(LoopPipe(ours, reader, on_message, self._on_closed))
         self._threads.append(thread)
         return thread
+
+    def _on_closed(self) -> None:
+        if any(thread.pipe.closed for thread in self._threads):
+            self._end()
 
     def _start(self, job: Job, thread: Thread) -> None:
         if self._to_free:

@@ -91,8 +91,9 @@ class Supervisor:
         self, runtime: str, build: tasks_pb2.Build, source: Attachment, requester: Requester
     ) -> tuple[tasks_pb2.Built, Attachment]:
         result, artifact = await self._compilers.build(runtime, build, source, requester)
-        self.cache_hits += result.cache_hit
-        self.compiles += not result.cache_hit and not result.built.needs_shapes
+        for counts in (self, requester.tenant or Tenant()):
+            counts.cache_hits += result.cache_hit
+            counts.compiles += not result.cache_hit and not result.built.needs_shapes
         return result.built, artifact
 
     def stop(self) -> None:

@@ -12,6 +12,7 @@ class Tenant:
 
     def __init__(self) -> None:
         self.unread_streams = 0  # While any stream is behind with its answers, queued work waits.
+        self.compiles = self.cache_hits = 0
 
 
 class Requester(Protocol):
