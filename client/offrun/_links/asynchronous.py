@@ -86,7 +86,7 @@ class AsyncDriver:
         """The dialer has reached the server and joined a lease, so this link needs none of that logic."""
         dialer = self.lane.shared.dialer
         assert dialer.endpoint is not None
-        link, hello, joined = AsyncGrpcLink(dialer.endpoint), dialer.hello(self.lane.number), False
+        link, hello, joined = AsyncGrpcLink(dialer.endpoint, dialer.metadata), dialer.hello(self.lane.number), False
         try:
             with contextlib.suppress(OSError):
                 joined = (await link.greet(hello, max(dialer.wait, 2))).lease == hello.lease

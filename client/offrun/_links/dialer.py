@@ -11,6 +11,7 @@ import grpc
 from .._errors import Unavailable
 from .._wire.messages import encode
 from ..v1 import execution_pb2 as pb
+from .cookies import Metadata, cookie_header
 from .endpoint import Endpoint
 from .grpc_links import GrpcLink
 from .link import BlockingLink
@@ -37,11 +38,17 @@ class Dialer:
         self.closed = False
         self.endpoint, self._same_host, self._offer = endpoint, same_host, offer
         self._lease = ""
+        self.cookies: dict[str, str] = {}  # A proxy's, which lead to the lease's server.
         self._joining = threading.Lock()  # Or two lanes could each replace an ended lease with one of their own.
 
     @property
     def on_same_host(self) -> bool:
         return self._offer is not None
+
+    @property
+    def metadata(self) -> Metadata:
+        assert self.endpoint is not None
+        return (*self.endpoint.metadata, *cookie_header(self.cookies))
 
     def hello(self, lane: int) -> pb.Hello:
         return pb.Hello(lease=self._lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
@@ -86,7 +93,7 @@ class Dialer:
                     link.receive(_GREETING_SECONDS)
             elif self.endpoint is not None and self._lease:
                 with self.endpoint.channel() as channel:
-                    metadata = (*self.endpoint.metadata, ("offrun-lease", self._lease))
+                    metadata = (*self.metadata, ("offrun-lease", self._lease))
                     release: Any = channel.unary_unary("/offrun.v1.ExecutionService/Release")
                     release(goodbye.SerializeToString(), _GREETING_SECONDS, metadata)
 
@@ -100,10 +107,10 @@ class Dialer:
                 self._offer = None
         assert self.endpoint is not None
 
-        link = GrpcLink(self.endpoint)
+        link = GrpcLink(self.endpoint, self.metadata)
         welcome = self._greet(link, self.hello(lane), timeout)
-        self._lease = welcome.lease
-        if self._same_host and welcome.HasField("same_host"):
+        self._lease, self.cookies = welcome.lease, self.cookies | link.cookies
+        if self._same_host and welcome.HasField("same_host") and not self.cookies:
             # On another host, or behind a tunnel or a container's port, there is no such socket.
             with contextlib.suppress(OSError):
                 # With no lane at first, since naming this one would close the link that may still be needed.

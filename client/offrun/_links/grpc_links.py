@@ -13,6 +13,7 @@ import grpc
 from .._errors import Error, PermissionDenied, ResourceExhausted, Unavailable
 from .._wire.messages import CHUNK_BYTES, Message
 from ..v1 import execution_pb2 as pb
+from .cookies import Metadata, cookies_in
 from .endpoint import Endpoint
 from .link import Replies, hello_message, reply_decoder, welcome_in
 
@@ -53,14 +54,15 @@ class GrpcLink:
     shares_memory = False
     inline_bytes = CHUNK_BYTES
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, metadata: Metadata) -> None:
+        self.cookies: dict[str, str] = {}
         self._outbox: deque[Iterable[Message]] = deque()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._closed = False
         channel = endpoint.channel()
         method: Any = channel.stream_stream(_STREAM)
-        self._stream = method(self._outgoing(), metadata=endpoint.metadata)
+        self._stream = method(self._outgoing(), metadata=metadata)
         threading.Thread(target=self._read, args=[channel], name="offrun-reader", daemon=True).start()
 
     def _outgoing(self) -> Iterator[bytes]:
@@ -73,7 +75,9 @@ class GrpcLink:
     def _read(self, channel: grpc.Channel) -> None:
         failure: Exception = ConnectionResetError("the server closed the stream")
         try:
-            self._inbox.put(welcome_in(next(self._stream, None)))
+            welcome = welcome_in(next(self._stream, None))
+            self.cookies = cookies_in(self._stream.initial_metadata())
+            self._inbox.put(welcome)
             feed = reply_decoder(deque()).feed
             for message in self._stream:
                 if replies := feed(message):
@@ -119,13 +123,13 @@ class AsyncGrpcLink:
     shares_memory = False
     inline_bytes = CHUNK_BYTES
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, metadata: Metadata) -> None:
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[Iterable[Message]] = deque()
         self._bell = asyncio.Event()
         self._channel = endpoint.async_channel()
         method: Any = self._channel.stream_stream(_STREAM)
-        self._stream = method(metadata=endpoint.metadata)
+        self._stream = method(metadata=metadata)
         self._tasks = [self._loop.create_task(self._write())]
 
     async def greet(self, hello: pb.Hello, timeout: float) -> pb.Welcome:
