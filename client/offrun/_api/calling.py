@@ -3,7 +3,7 @@
 import abc
 import copy
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +44,7 @@ class Signature:
 class Calling(Remote[Mode], abc.ABC):
     def __init__(self, session: Session, signature: Signature) -> None:
         self._session, self._signature = session, signature
+        self._ask: Callable[..., Awaitable[Call]] = session.ask
         self._timeout = session.timeout
         self._selected: tuple[str, ...] = ()
 
@@ -82,7 +83,7 @@ class Calling(Remote[Mode], abc.ABC):
             payload, repeatable = Payload(values, plan.packing), True
         else:
             plan, payload, repeatable = self._plan(args, kwargs)
-        call = await self._session.ask(plan.request, payload, timeout=self._timeout, repeatable=repeatable)
+        call = await self._ask(plan.request, payload, timeout=self._timeout, repeatable=repeatable)
         if len(call.attachment) != plan.request.expected_bytes:
             request = pb.Request.FromString(plan.request.body)
             request.expected_bytes = len(call.attachment)

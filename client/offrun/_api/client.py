@@ -9,6 +9,7 @@ from .._errors import InvalidArgument
 from .._programs.options import CompileOptions
 from .._programs.reading import read_program
 from .._programs.weights import Params
+from .._replicas import Replicas
 from .._session import Session
 from .._tensor import Tensor, as_array, as_scalar
 from .._trees import flatten
@@ -58,6 +59,7 @@ class Client(Remote[Mode]):
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._replicas = Replicas(session)
 
     @operation
     async def compile(
@@ -173,17 +175,19 @@ class Client(Remote[Mode]):
             instances=instances,
         )
         call = await self._session.ask(pb.Request(publish=request), timeout=self._session.timeout)
+        self._replicas.note_change(name)
         return call.result().model.version
 
     @operation
     async def unpublish(self, name: str, version: int | None = None) -> None:
         """Delete a model, or one version of it. Without its newest version, it serves the one before."""
         await self._session.ask(pb.Request(unpublish=model_request(name, version)), timeout=self._session.timeout)
+        self._replicas.note_change(name)
 
     @operation
     async def model(self, name: str, version: int | None = None) -> "Model[Mode]":
         """A published model, once it has loaded. With no `version` it follows the newest."""
-        model: Model[Mode] = Model(self._session, model_request(name, version))
+        model: Model[Mode] = Model(self._session, model_request(name, version), self._replicas)
         await model._refresh()
         return model
 
@@ -220,7 +224,10 @@ class Client(Remote[Mode]):
     @operation
     async def close(self) -> None:
         """Free all that this client has on the server. Results already fetched stay valid."""
-        await self._session.close()
+        try:
+            await self._session.close()
+        finally:
+            await self._replicas.close()
 
     def __enter__(self: "Client[Blocking]") -> "Client[Blocking]":
         return self

@@ -1,11 +1,13 @@
 """Published models."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._errors import InvalidArgument
+from .._replicas import Replicas
 from .._session import Session
 from .._signature import Specs, TensorSpec, spec_from_proto
 from .._tensor import Outputs
@@ -51,9 +53,11 @@ class Model(Calling[Mode]):
 
     _signature: _Signature
 
-    def __init__(self, session: Session, request: pb.ModelRequest) -> None:
+    def __init__(self, session: Session, request: pb.ModelRequest, replicas: Replicas) -> None:
         super().__init__(session, _Signature(Specs("input", ()), Specs("output", ())))
         self._request = request
+        if session.dialer.cookies:
+            self._ask = functools.partial(replicas.ask, request)
 
     @property
     def name(self) -> str:
@@ -82,7 +86,7 @@ class Model(Calling[Mode]):
         return results
 
     async def _refresh(self) -> None:
-        call = await self._session.ask(pb.Request(model=self._request), timeout=self._timeout, repeatable=True)
+        call = await self._ask(pb.Request(model=self._request), timeout=self._timeout, repeatable=True)
         info, signature = read_model_info(call.result().model), self._signature
         signature.version = info.version
         if (info.inputs, info.outputs) != (signature.inputs.specs, signature.outputs.specs):
