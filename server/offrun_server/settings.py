@@ -1,4 +1,4 @@
-"""How a server is set up. `offrun serve` fills this in from its options."""
+"""How a server is set up. `offrun serve` fills all of it in. The defaults are for a server with no ports of its own."""
 
 import dataclasses
 from pathlib import Path
@@ -8,24 +8,24 @@ from offrun._limits import Limits
 from .runtimes import RuntimeSettings
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     host: str
-    port: int
-    http_port: int
-    http_stall_seconds: float
+    port: int = 0
+    http_port: int = 0
+    http_stall_seconds: float = 120
     token_file: Path | None
-    tokens: str | None = dataclasses.field(repr=False)  # Lines as in the file, from the environment.
+    tokens: str | None = dataclasses.field(default=None, repr=False)  # Lines as in the file, from the environment.
     no_auth: bool
-    tls_cert: Path | None
-    tls_key: Path | None
-    tls_client_ca: Path | None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
     limits: Limits
     models: Path
-    unready_seconds: float
-    drain_seconds: float
+    unready_seconds: float = 0
+    drain_seconds: float = 0
     # For offrun.local(): open no port, and serve only the process that reads the standard output.
-    private: bool
+    private: bool = False
     runtimes: RuntimeSettings
     metrics_port: int | None = None
     otlp_endpoint: str | None = None
