@@ -3,6 +3,7 @@ BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-slow soak test-mps fuzz lint bench bench-runtimes examples protos clean
+.PHONY: test-deploy bench-deploy lock
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
@@ -27,6 +28,13 @@ test-mps: .venv/.test-mps
 soak: .venv/.test
 	$(BIN)/python -m tests.soak
 
+# It has nothing but loopback, which Ray must be held to, and whatever is started in it ends with it.
+ISOLATED := unshare --net --pid --mount-proc --kill-child sh -c 'ip link set lo up && "$$@"' -
+
+# Needs root on Debian 12, and micromamba.
+test-deploy: .venv-deploy/built
+	$(ISOLATED) $(BIN)/python -m pytest tests/deploy $(ARGS)
+
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,6 +53,9 @@ bench-runtimes: .venv/.bench .venv/.slow
 	$(BIN)/python -m benchmarks.onnx_overhead
 	$(BIN)/python -m benchmarks.tvm_executor
 
+bench-deploy: .venv-deploy/built
+	$(ISOLATED) $(BIN)/python -m tests.deploy.measure
+
 examples: .venv/.examples
 	$(BIN)/python examples/embed_sentences.py
 	$(BIN)/python examples/generate_text.py
@@ -53,11 +64,24 @@ examples: .venv/.examples
 protos: .venv/.test
 	$(BIN)/python protos/generate.py
 
+# The image's versions. It keeps those that still fit; ARGS=--upgrade takes the newest.
+lock: .venv/.deploy
+	echo hatchling | $(BIN)/uv pip compile --quiet pyproject.toml - --extra onnx --extra tvm --extra cuda --extra ray \
+		--universal --python-version 3.11 --only-binary :all: --no-annotate --custom-compile-command 'make lock' \
+		--output-file deploy/constraints.txt $(ARGS)
+
 clean:
-	rm -rf .venv .venv-triton .venv-mlserver build dist
+	rm -rf .venv .venv-deploy .venv-triton .venv-mlserver build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv-deploy/installed: tests/deploy/install.sh | .venv/.deploy
+	$<
+
+.venv-deploy/built: tests/deploy/build.sh .venv-deploy/installed .venv/.deploy Dockerfile .dockerignore \
+		deploy/constraints.txt deploy/healthcheck.py $(shell find client server examples/fastapi_service -type f ! -name '*.pyc')
+	$<
 
 # Installs the extra of that name, again whenever pyproject.toml changes.
 .PRECIOUS: .venv/.%
