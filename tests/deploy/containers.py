@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -17,10 +18,12 @@ BUILDAH = ["buildah", "--storage-driver", "vfs", "--root", TOOLS / "images"]
 # The server has a network of its own, joined to this one by a veth pair.
 HOST = "10.77.0.2"
 REST, GRPC = f"{HOST}:8000", f"{HOST}:8001"
+_CAPABILITIES = ["AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"]
+_CAPABILITIES += ["NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"]
 
 
 class Image:
-    """One unpacked copy of it, whose root is read-only."""
+    """One unpacked copy of it, which all its containers share."""
 
     def __init__(self, name, stack):
         described = json.loads(run(*BUILDAH, "inspect", "--type", "image", name))
@@ -29,16 +32,18 @@ class Image:
         run(*BUILDAH, "from", "--pull-never", "--add-host", f"offrun:{HOST}", "--name", self.container, name)
         stack.callback(run, *BUILDAH, "rm", self.container)
         self.root = Path(run(*BUILDAH, "mount", self.container).strip())
-        for point in ("etc/hostname", "etc/hosts", "etc/resolv.conf", "run/.containerenv"):  # buildah's own mounts.
-            (self.root / point).touch()
+        self._unpacked = time.time()
 
     def command(self, *options, arguments, mounts=()):
-        for source, target, mode in mounts:  # An engine makes these before it locks the root.
-            point = self.root / target.lstrip("/")
-            point.mkdir(parents=True, exist_ok=True) if source.is_dir() else point.touch()
-            options += ("--volume", f"{source}:{target}:{mode}")
-        lock = ["unshare", "--mount", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', self.root]
-        return [*lock, *BUILDAH, "run", "--isolation", "chroot", *options, self.container, "--", *arguments]
+        volumes = [f"--volume={source}:{target}:{mode}" for source, target, mode in mounts]
+        return [*BUILDAH, "run", "--isolation", "chroot", *options, *volumes, self.container, "--", *arguments]
+
+    def written(self):
+        """What containers have changed in the root, which buildah cannot make read-only. Its mount points are empty."""
+        files = ["-type", "f", "-size", "+0"]
+        open_folders = ["-type", "d", "(", "-perm", "-o+w", "-o", "!", "-uid", "0", ")"]
+        found = run("find", self.root, "-newermt", f"@{self._unpacked}", "(", *files, "-o", *open_folders, ")")
+        return [path.removeprefix(str(self.root)) for path in found.splitlines()]
 
 
 class Project(contextlib.ExitStack):
@@ -70,8 +75,9 @@ class Project(contextlib.ExitStack):
             empty.chmod(0o1777)
             mounts.append((empty, target, "rw"))
         variables = service.get("environment", {}) | (env or {})
-        options = ["--user", service.get("user", image.config["User"]), "--cap-drop", "all"]
-        options += [f"--cap-add=CAP_{capability}" for capability in service.get("cap_add", [])]
+        options = ["--user", service.get("user", image.config["User"])]
+        # One by one, since buildah's `--cap-drop all` also drops those that are added.
+        options += [f"--cap-drop=CAP_{each}" for each in _CAPABILITIES if each not in service.get("cap_add", [])]
         options += [f"--env={key}={value}" for key, value in variables.items()]
         arguments = service.get("entrypoint") or [
             *(image.config["Entrypoint"] or []),

@@ -145,9 +145,13 @@ def test_it_runs_as_the_kserve_runtime_starts_it(project):
                 np.testing.assert_allclose(call("sigmoid", X), SIGMOID, rtol=1e-5)
 
 
-def test_the_root_is_read_only_and_has_no_compiler(project):
-    with pytest.raises(AssertionError, match="Read-only file system"):
-        run(*project.command("offrun", "touch", "/var/tmp/file"))
+def test_nothing_has_written_outside_the_volumes(project, served):
+    assert project.image("offrun").written() == project.image("app").written() == []
+    run(*project.command("offrun", "sh", "-c", "touch /var/tmp/file && rm /var/tmp/file"))
+    assert project.image("offrun").written() == ["/var/tmp"]
+
+
+def test_it_has_no_compiler(project):
     found = run(*project.command("offrun", "sh", "-c", "for x in sh cc gcc g++ clang ld as; do command -v $x; done; :"))
     assert found.split() == ["/usr/bin/sh"]
 
