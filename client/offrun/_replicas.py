@@ -83,7 +83,7 @@ class Replicas:
 
     def note_change(self, model: str) -> None:
         """Other replicas take a moment to follow, and this client must not get their older answers meanwhile."""
-        self._versions_at_home[model] = 0
+        self._versions_at_home[model] = -1 - next(self._turns)  # No version, and unlike the last change's.
 
     async def ask(
         self,
@@ -105,11 +105,13 @@ class Replicas:
             call = await self._ask_any(request, payload, timeout)
             if _version(call) == self._versions_at_home[model.name]:
                 return call
+        before = self._versions_at_home[model.name]
         try:
             call = await self._home.ask(request, payload, timeout=_left(timeout, started), repeatable=True)
         except Unavailable:
             call = await self._ask_any(request, payload, _left(timeout, started))
-        self._versions_at_home[model.name] = _version(call)
+        if self._versions_at_home[model.name] == before:  # Or the answer may be from before a newer change.
+            self._versions_at_home[model.name] = _version(call)
         return call
 
     async def close(self) -> None:
