@@ -87,7 +87,7 @@ services:
   haproxy:
     <<: *locked-down
     profiles: [replicas]
-    image: haproxy:3.2
+    image: haproxy:2.6
     environment:
       SERVERS: servers
     volumes:

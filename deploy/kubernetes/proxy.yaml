@@ -26,7 +26,7 @@ spec:
             matchLabels: {app.kubernetes.io/component: proxy}
       containers:
         - name: haproxy
-          image: haproxy:3.2
+          image: haproxy:2.6
           env:
             - name: NAMESPACE
               valueFrom:
