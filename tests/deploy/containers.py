@@ -31,6 +31,8 @@ class Image:
         self.container = f"{name}-{secrets.token_hex(4)}"
         run(*BUILDAH, "from", "--pull-never", "--add-host", f"offrun:{HOST}", "--name", self.container, name)
         stack.callback(run, *BUILDAH, "rm", self.container)
+        for path in self.config["Volumes"] or ():  # Or buildah would at times mount its own in place of ours.
+            run(*BUILDAH, "config", "--volume", f"{path}-", self.container)
         self.root = Path(run(*BUILDAH, "mount", self.container).strip())
         self._unpacked = time.time()
 
@@ -67,7 +69,7 @@ class Project(contextlib.ExitStack):
         return self._images[name]
 
     def command(self, name, *instead, env=None):
-        """For the service's own command, or for another in its container."""
+        """For the service's own command, or for another in its place."""
         service, image = compose()["services"][name], self.image(name)
         mounts = [self._mount(volume, image) for volume in service["volumes"]]
         for target in service.get("tmpfs", []):
@@ -120,9 +122,34 @@ class Container:
             assert self.process.poll() is None, self.log
             with contextlib.suppress(psutil.Error):
                 children = psutil.Process(self.process.pid).children(recursive=True)
-                return next((each for each in children if each.uids().real and "buildah" not in each.exe()), None)
+                return next(
+                    (
+                        each
+                        for each in children
+                        if each.uids().real and "buildah" not in each.name() + each.cmdline()[0]
+                    ),
+                    None,
+                )
 
         return eventually(find, 60)
+
+    def exec(self, *command):
+        """As `docker exec`. A second `buildah run` would take this one's volumes away when it ended."""
+        main = self.main()
+        enter = [
+            "--target",
+            main.pid,
+            "--mount",
+            "--net",
+            "--root",
+            "--wd",
+            "-S",
+            main.uids().real,
+            "-G",
+            main.gids().real,
+        ]
+        command = [shutil.which("nsenter"), *map(str, enter), *command]
+        return subprocess.run(command, env=main.environ(), capture_output=True, text=True)
 
     def wait_for(self, address, path):
         eventually(lambda: request(address, path)[0] == 200 or self.process.poll() is not None, 120)

@@ -1,7 +1,6 @@
 import concurrent.futures
 import json
 import re
-import subprocess
 
 import jax
 import numpy as np
@@ -39,10 +38,10 @@ def served(project):
         yield container
 
 
-def is_healthy(project, env=None):
+def is_healthy(project, container):
     kind, *check = project.image("offrun").config["Healthcheck"]["Test"]
     assert kind == "CMD"
-    return subprocess.run(project.command("offrun", *check, env=env), capture_output=True).returncode == 0
+    return container.exec(*check).returncode == 0
 
 
 def test_the_first_start_makes_secrets_and_later_ones_keep_them(project, token):
@@ -56,7 +55,7 @@ def test_the_first_start_makes_secrets_and_later_ones_keep_them(project, token):
 
 def test_it_serves_the_example_to_the_sdk_and_tritonclient(project, served, token):
     assert served.main().uids().effective == 10001
-    assert is_healthy(project)
+    assert is_healthy(project, served)
     with offrun.connect(GRPC, token=token) as client:
         assert not client.info().same_host
         np.testing.assert_allclose(client.model("sigmoid")(x=X)["y"], SIGMOID, rtol=1e-5)
@@ -64,7 +63,7 @@ def test_it_serves_the_example_to_the_sdk_and_tritonclient(project, served, toke
     for module, address in ((tritonclient.grpc, GRPC), (tritonclient.http, REST)):
         with triton(module, address, token) as call:
             np.testing.assert_allclose(call("sigmoid", X), SIGMOID, rtol=1e-5)
-    assert "sigmoid" in run(*project.command("offrun", "offrun", "ls"))
+    assert "sigmoid" in served.exec("offrun", "ls").stdout
     assert "offrun_calls_total" in request(f"{HOST}:8002", "/metrics")[1]
 
     assert request(REST, "/v2/models/sigmoid")[0] == 401
@@ -86,7 +85,7 @@ def test_the_example_service_calls_by_name_with_a_token_that_can_only_call(proje
 
 def test_sigterm_drains_it_and_the_volumes_keep_models_and_code(project, served, token):
     def count(x, steps):
-        return jax.lax.fori_loop(0, steps, lambda step, y: (y * 1664525 + 1013904223) ^ (y >> 7), x)
+        return jax.lax.fori_loop(np.uint32(0), steps, lambda step, y: (y * 1664525 + 1013904223) ^ (y >> 7), x)
 
     with offrun.connect(GRPC, token=token) as client, concurrent.futures.ThreadPoolExecutor(1) as pool:
         client.publish("kept", client.compile(exported(lambda x: x + 1, x="2, 4")))
@@ -97,7 +96,7 @@ def test_sigterm_drains_it_and_the_volumes_keep_models_and_code(project, served,
         served.main().terminate()
         eventually(lambda: request(REST, READY)[0] == 503)
         np.testing.assert_allclose(infer(REST, "sigmoid", X, token), SIGMOID, rtol=1e-5)
-        assert not is_healthy(project)
+        assert not is_healthy(project, served)
         eventually(lambda: "finishing accepted work" in served.log)
         assert not running.done()
         assert running.result()[0].dtype == np.uint32
@@ -118,9 +117,9 @@ def test_the_health_check_works_with_tls(project):
     (folder / "key").chmod(0o644)
     files = {"CERT": "cert", "KEY": "key", "CLIENT_CA": "cert", "CLIENT_CERT": "cert", "CLIENT_KEY": "key"}
     env = {f"OFFRUN_TLS_{name}": f"/etc/offrun/{file}" for name, file in files.items()}
-    assert not is_healthy(project, env)
-    with project.up("offrun", env):
-        eventually(lambda: is_healthy(project, env), 120)
+    with project.up("offrun", env) as container:
+        eventually(lambda: is_healthy(project, container), 60)
+        assert "mutual TLS" in container.log
 
 
 def test_with_no_token_it_refuses_to_start(project):
@@ -147,7 +146,7 @@ def test_it_runs_as_the_kserve_runtime_starts_it(project):
 
 def test_nothing_has_written_outside_the_volumes(project, served):
     assert project.image("offrun").written() == project.image("app").written() == []
-    run(*project.command("offrun", "sh", "-c", "touch /var/tmp/file && rm /var/tmp/file"))
+    served.exec("sh", "-c", "touch /var/tmp/file && rm /var/tmp/file")
     assert project.image("offrun").written() == ["/var/tmp"]
 
 
