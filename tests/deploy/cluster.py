@@ -26,7 +26,7 @@ class Cluster(contextlib.ExitStack):
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            stack.callback(lambda: [server.process.kill() for server in self.servers.values()])
+            stack.callback(lambda: [self.kill(host) for host in self.servers])
             (name,) = compose()["services"]["replica"]["networks"]["default"]["aliases"]
             (self.folder / "hosts").write_text("".join(f"{host} {name}\n" for host in HOSTS))
             options = ["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--bind-interfaces"]
@@ -56,6 +56,10 @@ class Cluster(contextlib.ExitStack):
         options = [self.folder / "models", "--host", host, "--http-port", 8000]
         self.servers[host] = Server(self.folder, *options, port=8001, env=env)
         eventually(lambda: request(f"{host}:8000", "/v2/health/ready")[0] == 200, 60)
+
+    def kill(self, host):
+        self.servers[host].process.kill()
+        self.servers[host].process.wait()
 
     def wait_until_balanced(self):
         """Until new clients of the proxy reach both servers."""

@@ -225,8 +225,7 @@ def test_a_kill_fails_no_call_of_the_sdk_and_the_calls_spread_again(cluster):
     with Load(cluster, with_triton=False) as load:
         for host in HOSTS:
             wait_for_calls_on_both(cluster)
-            cluster.servers[host].process.kill()
-            cluster.servers[host].process.wait()
+            cluster.kill(host)
             cluster.start(host)
         wait_for_calls_on_both(cluster)
     print(f"{next(load.answers)} calls")
@@ -237,8 +236,8 @@ async def test_with_no_replica_left_a_call_fails_in_time_and_later_works(cluster
     client = await got(cluster.connect(api=api, wait=0.5))
     patient = await got(cluster.connect(api=api, wait=600))
     model, hurried = await got(client.model("sigmoid")), (await got(patient.model("sigmoid"))).with_options(timeout=0.5)
-    for server in cluster.servers.values():
-        server.process.kill()
+    for host in HOSTS:
+        cluster.kill(host)
     try:
         with pytest.raises(offrun.Unavailable, match=r"no replica took the call within 0\.5 s"):
             await got(model(X))
