@@ -7,7 +7,8 @@ groups:
         annotations:
           summary: No offrun server is ready.
       - alert: OffrunCallsFailing
-        expr: sum by (model) (rate(offrun_errors_total[5m])) > 0.05 * sum by (model) (rate(offrun_calls_total[5m]))
+        # offrun_calls_total counts only those that succeed.
+        expr: 19 * sum by (model) (rate(offrun_errors_total[5m])) > sum by (model) (rate(offrun_calls_total[5m]))
         for: 5m
         annotations:
           summary: Over 5% of the calls to {{ $labels.model }} fail.

@@ -109,8 +109,10 @@ def test_a_killed_replica_is_replaced_and_later_calls_are_right(ray):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
-def test_it_refuses_to_serve_with_no_word_on_tokens(tmp_path):
+def test_it_refuses_to_serve_with_no_word_on_tokens_or_an_unknown_limit(tmp_path):
     from offrun_server.frontends.ray_serve import Arguments, application
 
     with pytest.raises(offrun.InvalidArgument, match="token_file=FILE, or no_auth"):
         application(Arguments(models=tmp_path))
+    with pytest.raises(offrun.InvalidArgument, match="no limit 'max_queue'"):
+        application(Arguments(models=tmp_path, no_auth=True, limits={"max_queue": 1}))

@@ -1,6 +1,7 @@
 """A model directory as one Ray Serve application. Each replica is a whole engine behind the REST frontend."""
 
 import asyncio
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Arguments(pydantic.BaseModel, extra="forbid"):
     no_auth: bool = False
     cache_dir: Path | None = None
     cache_bytes: pydantic.NonNegativeInt = 4 << 30
-    limits: Limits = Limits()
+    limits: dict[str, pydantic.PositiveInt] = {}  # Only those given, as some defaults depend on the replica's node.
 
     def settings(self) -> Settings:
         cache = self.cache_dir or platformdirs.user_cache_path("offrun")
@@ -45,7 +46,7 @@ class Arguments(pydantic.BaseModel, extra="forbid"):
             host="0.0.0.0",  # Ray owns the port, so a replica must assume that others can reach it.
             token_file=self.token_file,
             no_auth=self.no_auth,
-            limits=self.limits,
+            limits=Limits(**self.limits),
             models=self.models,
             runtimes=runtimes,
         )
@@ -81,6 +82,8 @@ def application(arguments: Arguments) -> Any:
     """The builder for `serve run`, or for a config's `import_path`. Its one deployment is named "offrun"."""
     if arguments.token_file is None and not arguments.no_auth:
         raise InvalidArgument("give token_file=FILE, or no_auth=true to let anyone who can reach Ray's proxy call")
+    if unknown := arguments.limits.keys() - {field.name for field in dataclasses.fields(Limits)}:
+        raise InvalidArgument(f"there is no limit {min(unknown)!r}; they are `offrun serve`'s, as in max_queued_calls")
     # A replica has another working directory.
     paths = {name: value.absolute() for name, value in arguments if isinstance(value, Path)}
     deployment = serve.deployment(serve.ingress()(Replica), name="offrun", max_ongoing_requests=_MAX_ONGOING_REQUESTS)
