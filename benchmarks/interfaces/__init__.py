@@ -1,0 +1,1 @@
+"""Each feature through each interface, beside its floor."""
