@@ -11,6 +11,7 @@ from ._dtypes import Array, Shape, format_type
 from ._errors import InvalidArgument
 
 MAX_RANK = 64
+_MANY_RUNS = 64
 
 
 def as_sizes(shape: int | Iterable[int]) -> Shape:
@@ -69,10 +70,12 @@ def move_data(target: Array, source: Array, movements: Array) -> None:
     _check_movements(target, source, movements)
     if not len(movements):
         return
-    continues_run = (np.diff(movements, axis=0) == (1, 1, 0, 0, 0)).all(axis=1)
+    continues_run = np.logical_and.reduce([np.diff(movements[:, n]) == step for n, step in enumerate((1, 1, 0, 0, 0))])
     starts = np.flatnonzero(np.concatenate([[True], ~continues_run]))
-    runs = np.column_stack([movements[starts], np.diff(starts, append=len(movements))]).tolist()
-    move_runs(target, source, runs)
+    if len(starts) > _MANY_RUNS and _write_apart(movements, target.shape[-1]):
+        _scatter(target, source, movements)
+    else:
+        move_runs(target, source, np.column_stack([movements[starts], np.diff(starts, append=len(movements))]).tolist())
 
 
 def move_runs(target: Array, source: Array, runs: Sequence[Sequence[int]]) -> None:
@@ -86,6 +89,28 @@ def move_runs(target: Array, source: Array, runs: Sequence[Sequence[int]]) -> No
         target[sample : sample + count, ..., start : start + length] = piece
 
 
+def _write_apart(movements: Array, width: int) -> bool:
+    """Whether no two write one place, so that their order does not matter."""
+    firsts = movements[:, 1] * width + movements[:, 3]
+    return bool((np.sort(firsts)[1:] >= np.sort(firsts + movements[:, 4])[:-1]).all())
+
+
+def _scatter(target: Array, source: Array, movements: Array) -> None:
+    """One indexed copy for all the movements of each length."""
+    lengths = movements[:, 4]
+    groups = [movements]
+    if lengths.min() < lengths.max():
+        ordered = movements[np.argsort(lengths)]
+        groups = np.split(ordered, np.flatnonzero(np.diff(ordered[:, 4])) + 1)
+    pieces = [_windows(source, group[0, 4])[group[:, 0], ..., group[:, 2], :] for group in groups]
+    for group, piece in zip(groups, pieces, strict=True):
+        _windows(target, group[0, 4])[group[:, 1], ..., group[:, 3], :] = piece
+
+
+def _windows(array: Array, length: int) -> Array:
+    return np.lib.stride_tricks.sliding_window_view(array, length, axis=-1, writeable=array.flags.writeable)
+
+
 def _check_movements(target: Array, source: Array, movements: Array) -> None:
     between = f"from {format_type(source.dtype, source.shape)} to {format_type(target.dtype, target.shape)}"
     if source.dtype != target.dtype or min(source.ndim, target.ndim) < 2 or source.shape[1:-1] != target.shape[1:-1]:
@@ -95,7 +120,11 @@ def _check_movements(target: Array, source: Array, movements: Array) -> None:
     if not target.flags.writeable:
         raise InvalidArgument("cannot move data into a read-only tensor; copy it first")
     sample_in, sample_out, start_in, start_out, length = movements.T
-    outside = (movements < 0).any(axis=1) | (sample_in >= len(source)) | (sample_out >= len(target))
+    outside = (
+        ((sample_in | sample_out | start_in | start_out | length) < 0)
+        | (sample_in >= len(source))
+        | (sample_out >= len(target))
+    )
     # Subtracting cannot overflow, as adding two of the caller's numbers could.
     outside |= (start_in > source.shape[-1] - length) | (start_out > target.shape[-1] - length)
     if outside.any():

@@ -149,3 +149,19 @@ def test_a_run_elsewhere_sees_data_moved_after_its_last_use(blocking):
     assert negate(buffer)[0].tolist() == [[-1, -5]]
     moved = buffer.copy("cpu:1")
     assert (moved.device, moved.fetch().tolist()) == ("cpu:1", [[1, 5]])
+
+
+@pytest.mark.parametrize("middle", [(), (2,), (1, 3)])
+@pytest.mark.parametrize("places", ["apart", "overlapping", "in place"])
+def test_many_scattered_movements_match_one_at_a_time(middle, places):
+    random = np.random.default_rng(0)
+    source = random.random((300, *middle, 12))
+    target = source if places == "in place" else np.zeros((300, *middle, 12))
+    slots = random.integers(0, 600, 500) if places == "overlapping" else random.permutation(600)[:500]
+    reads, lengths = random.integers(0, (300, 7), (500, 2)), random.integers(0, 7, 500)
+    movements = np.column_stack([reads[:, 0], slots // 2, reads[:, 1], slots % 2 * 6, lengths])
+    before, expected = source.copy(), target.copy()
+    for sample_in, sample_out, start_in, start_out, length in movements:
+        expected[sample_out, ..., start_out : start_out + length] = before[sample_in, ..., start_in : start_in + length]
+    offrun.Tensor(target).move_data(source, movements)
+    np.testing.assert_array_equal(target, expected)
