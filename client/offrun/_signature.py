@@ -82,6 +82,7 @@ class Specs:
         self.specs = tuple(specs)
         self.names = tuple(spec.name for spec in self.specs)
         self.required = tuple(spec for spec in self.specs if not spec.embedded)
+        self.all_fixed = all(spec.nbytes is not None for spec in self.specs)
         self._embedded = {index for index, spec in enumerate(self.specs) if spec.embedded}
         self._by_name = {name: index for index, name in enumerate(self.names)}
 

@@ -42,7 +42,7 @@ class Target:
     _specialized: dict[Types, tuple[TensorSpec, ...]] = dataclasses.field(default_factory=dict)
 
     async def outputs_for(self, arguments: Arguments, timeout: float | None) -> tuple[TensorSpec, ...]:
-        if all(spec.nbytes is not None for spec in self.outputs.specs):
+        if self.outputs.all_fixed:
             return self.outputs.specs
         given = self.weights | dict(zip(arguments.indices, arguments.types, strict=True))
         types = self.inputs.types_with(given)
@@ -114,7 +114,7 @@ class Execution(Remote[Mode]):
 
     async def _submit(self) -> list[list[Buffer[Any]]]:
         outputs = await self._target.outputs_for(self._arguments[0], self._timeout)
-        if not outputs or any(spec.nbytes is None for spec in outputs):
+        if not outputs or not (self._target.outputs.all_fixed or all(spec.nbytes is not None for spec in outputs)):
             return await self._run()  # Only the run can tell the shapes, or nothing could carry its error.
         handles = self._new_handles()
         self._consume(await self._session.submit(*self._request(handles)))

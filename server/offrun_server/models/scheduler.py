@@ -24,7 +24,7 @@ from .stats import Stats
 # Unbatched runs that are far shorter than this overlap, or the worker would mostly wait for the next.
 _LOOKAHEAD_NS, _MAX_LOOKAHEAD = 1_000_000, 32
 # Past this, a batch's spare rows cost more than another run does.
-_SLOW_RUN_NS = 2_000_000
+_SLOW_RUN_NS = 250_000
 _STUCK_CHECK_SECONDS = 0.25
 
 
@@ -62,6 +62,8 @@ class Scheduler:
     def add(self, exchange: Exchange, form: Form) -> None:
         if self.waiting >= self._context.limits.max_queued_calls:
             self._make_room()
+        if not self._pacer.crowded and (self.waiting or self._running):
+            self._pacer.note_crowd()
         group = form.extent and form.extent.group
         queue = self._queues.get(group)
         if queue is None:

@@ -74,7 +74,7 @@ class Threads:
         for later in running:
             # The callback runs on the runtime's own thread, which must not wait for a copy or a socket.
             later.event.add_done_callback(lambda _, item=(pipe, sending, later): self._fired.put(item))  # type: ignore[misc]
-        return len(tasks)
+        return len(tasks) + any(task.crowded for task, _ in tasks[:1])
 
     def _finish_runs(self) -> None:
         while True:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from offrun._wire.polling import POLL_SECONDS, keep_polling
 
+_CROWD_SECONDS = 0.05
+
 
 class Pacer:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -14,6 +16,7 @@ class Pacer:
         self._gathering = False
         self._poll_until = 0.0
         self._polling = False
+        self.crowded = False
 
     def write_soon(self, write: Callable[[], object]) -> None:
         """Call `write` when the current `gather` ends, or else on the loop's next turn."""
@@ -41,10 +44,17 @@ class Pacer:
 
     def expect(self) -> None:
         """A message is likely soon, so keep the loop from sleeping for `POLL_SECONDS`."""
+        if self.crowded:
+            return
         self._poll_until = time.perf_counter() + POLL_SECONDS
         if not self._polling and POLL_SECONDS:
             self._polling = True
             self._loop.call_soon(self._poll)
+
+    def note_crowd(self) -> None:
+        """Calls overlap, though a worker sees one batch at a time. Polling would take the CPU from real work."""
+        self.crowded = True
+        self._loop.call_later(_CROWD_SECONDS, setattr, self, "crowded", False)
 
     def rest(self) -> None:
         """No message is likely soon, and a run needs the cores."""

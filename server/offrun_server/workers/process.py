@@ -32,6 +32,7 @@ log = logging.getLogger("offrun")
 _SHARED_THREADS, _OWN_THREADS, _MAX_THREADS = 24, 2, 128
 # The quick jobs that a newcomer's may find ahead of it.
 _MAX_EXPRESS_LOAD = 128
+_CROWDED = tasks_pb2.Task(crowded=True).SerializeToString()
 _FREE_DELAY = 0.01
 _TIDY_SECONDS = 1
 NEVER_STARTED = "the request was cancelled or timed out before it started"
@@ -200,6 +201,8 @@ class Worker:
             job.task += tasks_pb2.Task(
                 free=[self._to_free.popleft() for _ in range(len(self._to_free))]
             ).SerializeToString()
+        if self._pacer.crowded:
+            job.task += _CROWDED
         number = next(self.numbers)
         self.jobs[number] = job
         job.thread = thread

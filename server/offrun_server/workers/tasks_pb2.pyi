@@ -21,9 +21,10 @@ class Results(_message.Message):
     def __init__(self, responses: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("id", "free", "attachment", "region", "run", "build", "load", "describe", "put", "fetch", "derive", "move_data", "create_context")
+    __slots__ = ("id", "free", "crowded", "attachment", "region", "run", "build", "load", "describe", "put", "fetch", "derive", "move_data", "create_context")
     ID_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
+    CROWDED_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +38,7 @@ class Task(_message.Message):
     CREATE_CONTEXT_FIELD_NUMBER: _ClassVar[int]
     id: int
     free: _containers.RepeatedScalarFieldContainer[int]
+    crowded: bool
     attachment: bytes
     region: int
     run: bytes
@@ -48,7 +50,7 @@ class Task(_message.Message):
     derive: _execution_pb2.DeriveRequest
     move_data: MoveData
     create_context: _execution_pb2.CreateContextRequest
-    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Iterable[int]] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., run: _Optional[bytes] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., describe: _Optional[_Union[_execution_pb2.Empty, _Mapping]] = ..., put: _Optional[_Union[_execution_pb2.PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[_execution_pb2.FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[_execution_pb2.DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveData, _Mapping]] = ..., create_context: _Optional[_Union[_execution_pb2.CreateContextRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., free: _Optional[_Iterable[int]] = ..., crowded: _Optional[bool] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., run: _Optional[bytes] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., describe: _Optional[_Union[_execution_pb2.Empty, _Mapping]] = ..., put: _Optional[_Union[_execution_pb2.PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[_execution_pb2.FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[_execution_pb2.DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveData, _Mapping]] = ..., create_context: _Optional[_Union[_execution_pb2.CreateContextRequest, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("id", "error", "detached", "seconds", "attachment", "region", "lent_region", "made", "response", "built", "runtime", "cache_hit")
