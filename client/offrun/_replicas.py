@@ -36,12 +36,12 @@ class _ReplicaDialer(Dialer):
         hello.keep_for = 0  # The lease holds nothing, so it ends with its streams and needs no release.
         return hello
 
-    def open(self, lane: int, deadline: float | None = None) -> BlockingLink:
+    def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         try:
             if self.lost or lane in self._opened:
                 raise Unavailable("the connection broke")
             self._opened.add(lane)
-            return super().open(lane, deadline)
+            return super().open(lane, deadline, since)
         except Unavailable:
             self.lost = True
             raise

@@ -96,6 +96,23 @@ async def test_an_idle_client_keeps_its_lease_and_an_absent_one_is_told_why_not(
         await got(client.close())
 
 
+@both_clients
+async def test_a_call_that_joins_an_attempt_to_reconnect_gets_its_own_wait(server, api):
+    with Proxy(server.port) as proxy:
+        client = await got(api.connect(proxy.address, same_host=False, wait=1.5))
+        start = client.info if api is offrun.aio else lambda: asyncio.to_thread(client.info)
+        proxy.refusing = True
+        proxy.cut()
+        first = asyncio.ensure_future(start())
+        await asyncio.sleep(1.2)
+        second = asyncio.ensure_future(start())
+        with pytest.raises(offrun.Unavailable):
+            await first
+        proxy.refusing = False
+        assert (await second).version == offrun.__version__
+        await got(client.close())
+
+
 def test_after_a_restart_the_client_reconnects_and_old_handles_say_why_they_are_gone(tmp_path):
     with Server(tmp_path) as first:
         client = offrun.connect(first.address)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Container, Coroutine
 from typing import Any, TypeVar
 
 from .._errors import Error, InvalidArgument, Unavailable
@@ -69,11 +69,11 @@ class AsyncDriver:
     def run(work: Coroutine[Any, Any, T]) -> Any:
         return work
 
-    async def connect(self) -> None:
+    async def connect(self, since: float | None = None) -> None:
         dialer, number = self.lane.shared.dialer, self.lane.number
         link: SocketLink | AsyncGrpcLink | None = None
         while link is None:
-            dialled = await offload(functools.partial(dialer.open, number), lambda late: late.close())
+            dialled = await offload(functools.partial(dialer.open, number, None, since), lambda late: late.close())
             if isinstance(dialled, SocketLink):
                 link = dialled
             else:
@@ -116,6 +116,10 @@ class AsyncDriver:
             self._loop.call_soon(self._flush)
 
     async def wait(self, call: Call, deadline: float | None) -> None:
+        self._follow_running_loop()
+        await self._wait(call, deadline)
+
+    async def _wait(self, call: Call, deadline: float | None) -> None:
         link, alone, started = self.lane.link, not self._waiting, time.monotonic()
         self._waiting.add(call)
         try:
@@ -130,7 +134,6 @@ class AsyncDriver:
             raise call.too_late()
 
     async def _sleep(self, call: Call, deadline: float | None) -> None:
-        self._follow_running_loop()
         if self.lane.link is None:
             self._flush()
         done = self._loop.create_future()
@@ -150,7 +153,7 @@ class AsyncDriver:
     async def exchange(self, call: Call) -> None:
         try:
             self.post(call)
-            await self.wait(call, call.deadline)
+            await self._wait(call, call.deadline)
         except BaseException:
             self.lane.abandon(call)
             raise
@@ -184,16 +187,25 @@ class AsyncDriver:
             self._flush()
 
     async def _reconnect(self) -> None:
-        try:
-            while self.lane.link is None:
-                await self.connect()
-                self.lane.flush()
-        except Error as error:
-            self._fail_waiting(error)
+        lane = self.lane
+        while lane.link is None:
+            began = time.monotonic()
+            since = min(map(lane.unreached_since, self._unanswered()), default=began)
+            try:
+                await self.connect(since)
+                lane.flush()
+            except Error as error:
+                owed = [call for call in self._unanswered() if lane.is_owed_an_attempt(call, since, began)]
+                self._fail_waiting(error, set(owed))
+                if not owed:
+                    return
 
-    def _fail_waiting(self, error: Error) -> None:
+    def _unanswered(self) -> list[Call]:
+        return [call for call in self._waiting if call.response is None]
+
+    def _fail_waiting(self, error: Error, spared: Container[Call] = ()) -> None:
         # Submitted runs that nobody waits for stay, and go out on the next link.
-        for call in list(self._waiting):
-            if call.response is None:
+        for call in self._unanswered():
+            if call not in spared:
                 self.lane.abandon(call)
                 call.fail(error)

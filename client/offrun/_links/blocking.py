@@ -68,14 +68,16 @@ class BlockingLane(Lane[BlockingLink]):
             raise
 
     def _reconnect(self, call: Call) -> None:
+        since, began = self.unreached_since(call), time.monotonic()
         try:
-            self.attach(self.shared.dialer.open(self.number, call.deadline))
+            self.attach(self.shared.dialer.open(self.number, call.deadline, since))
         except Unavailable as error:
             if call.deadline is not None and time.monotonic() >= call.deadline:
                 raise call.too_late() from error
-            for follower in list(self._followers):  # Or each would go on to wait as long again.
-                self.abandon(follower)
-                follower.fail(error)
+            for follower in list(self._followers):
+                if not self.is_owed_an_attempt(follower, since, began):
+                    self.abandon(follower)
+                    follower.fail(error)
             raise
         self.flush()
 

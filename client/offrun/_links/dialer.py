@@ -53,9 +53,9 @@ class Dialer:
     def hello(self, lane: int) -> pb.Hello:
         return pb.Hello(lease=self._lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
 
-    def open(self, lane: int, deadline: float | None = None) -> BlockingLink:
-        """Try for `wait` seconds, or until `deadline` if that is sooner."""
-        give_up = min(time.monotonic() + self.wait, deadline or float("inf"))
+    def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
+        """Try until `wait` seconds after `since`, or until `deadline` if that is sooner, and at least once."""
+        give_up = min((since or time.monotonic()) + self.wait, deadline or float("inf"))
         pause = 0.005
         while not self.closed:
             # Even with wait=0, the one attempt needs time for its round trips.

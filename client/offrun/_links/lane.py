@@ -23,7 +23,7 @@ L = TypeVar("L", bound=Link)
 # A call that moves this much gets a lane to itself.
 BULK_BYTES = 4 << 20
 # Requests gather into one message up to this many. A longer wait would leave the server idle meanwhile.
-BATCH = 12
+BATCH = 16
 # Each result that stays in shared memory holds descriptors, so further ones are copied out.
 _MAX_RESULTS_IN_REGIONS = 8
 _MAX_SENDS = 100
@@ -34,13 +34,14 @@ class Call:
 
     __slots__ = (
         *("attachment", "body", "deadline", "expected_bytes", "id", "notes", "payload", "region", "response"),
-        *("failed", "sends", "wake"),
+        *("born", "failed", "sends", "wake"),
     )
 
     def __init__(self, call_id: int, body: bytes, expected_bytes: int, payload: Payload, notes: pb.Request | None):
         self.id, self.expected_bytes, self.payload, self.notes = call_id, expected_bytes, payload, notes
         self.body = body if notes is None else body + notes.SerializeToString()
-        self.deadline = time.monotonic() + notes.timeout if notes is not None and notes.timeout else None
+        self.born = time.monotonic()
+        self.deadline = self.born + notes.timeout if notes is not None and notes.timeout else None
         self.response: pb.Response | None = None
         self.failed = False
         self.attachment: Any = None
@@ -117,6 +118,7 @@ class Lane(Generic[L]):
         self.number = next(shared.lane_numbers)
         self.link: L | None = None
         self.closed = False
+        self._lost_at = 0.0
         self.pending: dict[int, Call] = {}
         self._unsent: deque[Call] = deque()
         self._sending = threading.RLock()
@@ -149,8 +151,17 @@ class Lane(Generic[L]):
     def drop(self, link: Link | None) -> None:
         if link is not None:
             if self.link is link:
-                self.link = None
+                self.link, self._lost_at = None, time.monotonic()
             link.close()
+
+    def unreached_since(self, call: Call) -> float:
+        return max(call.born, self._lost_at)
+
+    def is_owed_an_attempt(self, call: Call, since: float, began: float) -> bool:
+        """An attempt to reconnect, for a call unreached `since` then, has failed. A later call has time left."""
+        cutoff = time.monotonic() - self.shared.dialer.wait
+        ran_out_of_time = since <= cutoff  # Or the failure is final.
+        return ran_out_of_time and (call.born > began or self.unreached_since(call) > cutoff)
 
     def close(self) -> None:
         self.closed = True
