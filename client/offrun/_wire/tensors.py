@@ -87,7 +87,7 @@ class Packing(NamedTuple):
     size: int
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(1024)
 def packing_for(types: tuple[tuple[DType, Shape], ...]) -> Packing:
     tensors, offsets, gaps, size = [], [], [], 0
     for dtype, shape in types:

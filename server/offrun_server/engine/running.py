@@ -21,6 +21,8 @@ from .exchange import Exchange
 from .executables import MAX_SHAPES, Instance
 from .loaded import Loaded, Plan
 
+_MAX_PLANS = 1024
+
 
 class ExecuteContext(Resident):
     __slots__ = ()
@@ -172,7 +174,8 @@ class Running:
 
             if remember is not None:
                 plans, key = remember
-                if len(plans) >= MAX_SHAPES:
+                # A plan keeps its compiled code alive.
+                if len(plans) >= (MAX_SHAPES if run.loaded.executable.built.needs_shapes else _MAX_PLANS):
                     del plans[next(iter(plans))]
                 ends = [source.layout.end for source in run.rows[0] if isinstance(source, _Sent)]
                 plans[key] = Plan(instance, task.SerializeToString(), max(ends, default=0), blocks)

@@ -23,7 +23,7 @@ from ..engine.roles import Role
 Types = tuple[tuple[DType, Shape], ...]
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(1024)
 def output_layouts(response: bytes, available: int) -> list[Layout]:
     """Where a run's outputs are in its attachment. It raises the run's error."""
     return [read_layout(value.tensor, available) for value in parsed_response(response).execute.outputs]
@@ -49,7 +49,7 @@ class Program:
         self._engine = engine
         self.lease = engine.leases.open(Role.RUN)
         self.lease.hold()
-        self.packed_request = functools.lru_cache(256)(self._packed_request)
+        self.packed_request = functools.lru_cache(1024)(self._packed_request)
 
     async def load(self, source: Source, device: str | None) -> None:
         request, payload = source.to_request()

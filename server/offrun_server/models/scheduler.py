@@ -55,6 +55,7 @@ class Scheduler:
         self._running: set[_Run] = set()
         self._slots = instances
         self._last_run_ns = 0
+        self._answer_bytes = 0  # Room for a batch's outputs, so that they land in reused memory.
         self._due = False
         self._stuck_check: asyncio.TimerHandle | None = None
         self._on_empty: Callable[[], None] | None = None
@@ -157,7 +158,7 @@ class Scheduler:
         types = batching.types(extents)
         packing = packing_for(types)
         self._context.check_size(packing.size, "the batch")
-        region = self._context.region(packing.size) if packing.size > INLINE_BYTES else None
+        region = self._context.region(packing.size, self._answer_bytes) if packing.size > INLINE_BYTES else None
         memory = np.zeros(packing.size, np.uint8) if region is None else region.memory
         batching.merge(
             [(extent, call.form.arrays(call.attachment)) for extent, call in zip(extents, run.calls, strict=True)],
@@ -167,6 +168,7 @@ class Scheduler:
         positions = forms[0].positions if len(wanted) == 1 else tuple(sorted(set().union(*wanted)))
         on_done = functools.partial(self._on_batch_result, run, extents, positions, types[0][1][0])
         request = self._program.packed_request(types, positions)
+        request.expected_bytes = self._answer_bytes
         run.exchange = self._program.start(request, memory.tobytes() if region is None else region, on_done)
 
     def _on_own_result(
@@ -198,6 +200,7 @@ class Scheduler:
         self._end(run)
         try:
             memory = memory_of(attachment)
+            self._answer_bytes = max(len(memory), self._answer_bytes * 31 // 32)
             outputs = [layout.view(memory) for layout in output_layouts(serialized, len(memory))]
             for call, arrays in zip(run.calls, self._batching.split(extents, positions, outputs, rows), strict=True):
                 form = call.form

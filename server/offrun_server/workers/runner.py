@@ -48,7 +48,7 @@ class _Plan(NamedTuple):
 class Runner:
     def __init__(self, store: Store) -> None:
         self._store, self._objects, self._runtime = store, store.objects, store.runtime
-        self._plan = functools.lru_cache(512)(self._make_plan)
+        self._plan = functools.lru_cache(1024)(self._make_plan)
 
     def load(self, load: tasks_pb2.Load, memory: Array | bytes) -> None:
         artifact = {file.name: read_layout(file.tensor, len(memory)).view(memory) for file in load.built.artifact}

@@ -19,10 +19,10 @@ from offrun.v1 import tensor_pb2
 from ..runtimes import Runtime
 from . import tasks_pb2
 
-_describe = functools.lru_cache(512)(describe)
+_describe = functools.lru_cache(1024)(describe)
 
 
-@functools.lru_cache(512)
+@functools.lru_cache(1024)
 def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]) -> tuple[bytes, Packing]:
     packing = packing_for(types)
     values = [tensor_pb2.Value(name=name, tensor=tensor) for name, tensor in zip(names, packing.tensors, strict=True)]
