@@ -21,6 +21,7 @@ _SDK, _GRPC, _HTTP = ["async", "blocking"], ["gRPC asyncio", "gRPC stream"], ["H
 # Each load's title, and the floor for its ratio to Triton.
 _LOADS = {"tiny": ("Tiny calls", 3), "mlp": ("MLP", 2.5), "minilm": ("MiniLM, mixed lengths", 1.3)}
 _FLOOR_AGAINST_MLSERVER = 1.3
+_FINALISTS = 3
 
 
 class Entry(NamedTuple):
@@ -36,11 +37,12 @@ class Entry(NamedTuple):
         return Sample(*json.loads(subprocess.check_output(command, cwd=servers.ROOT, timeout=600)))
 
 
-def fastest(server: str, candidates: Sequence[Setup], modes: Sequence[str], seconds: float) -> Entry:
+def finalists(server: str, candidates: Sequence[Setup], modes: Sequence[str], seconds: float) -> list[Entry]:
+    """One short trial is too noisy to name the best, so a few go on to the full rounds."""
     entries = [Entry(server, setup, mode) for setup in candidates for mode in modes]
-    rates = [report.score([entry.time(IN_FLIGHT, seconds)], True).rate for entry in entries]
-    print(f"{server}:", "; ".join(f"{e.setup.label}, {e.mode} {r:,.0f}/s" for e, r in zip(entries, rates, strict=True)))
-    return entries[rates.index(max(rates))]
+    rates = {entry: report.score([entry.time(IN_FLIGHT, seconds)], True).rate for entry in entries}
+    print(f"{server}:", "; ".join(f"{each.setup.label}, {each.mode} {rate:,.0f}/s" for each, rate in rates.items()))
+    return sorted(entries, key=rates.__getitem__)[-_FINALISTS:]
 
 
 def side_by_side(entries: Sequence[Entry], in_flight: int, options: argparse.Namespace) -> list[report.Score]:
@@ -48,18 +50,18 @@ def side_by_side(entries: Sequence[Entry], in_flight: int, options: argparse.Nam
     return [report.score(samples, in_flight > 1) for samples in zip(*rounds, strict=True)]
 
 
-def compare(title: str, ours: list[Entry], peers: dict[Entry, float], options: argparse.Namespace) -> list[str]:
-    """Lines for the table. `peers` has the floor for each."""
-    entries = [*ours, *peers]
+def best_of_each(teams: Sequence[Sequence[Entry]], options: argparse.Namespace) -> list[tuple[Entry, report.Score]]:
+    entries = [entry for team in teams for entry in team]
     scores = dict(zip(entries, side_by_side(entries, IN_FLIGHT, options), strict=True))
-    lines = []
-    for mine in ours:
-        for peer, floor in peers.items():
-            ratio = scores[mine].rate / scores[peer].rate
-            cells = [f"{title}, {mine.mode}", report.throughput(scores[mine])]
-            cells += [f"{peer.server}: {peer.mode}, {peer.setup.label}", report.throughput(scores[peer])]
-            lines.append(f"| {' | '.join(cells)} | {ratio:.2f}x{f' (below {floor}x)' * (ratio < floor)} |")
-    return lines
+    return [max(((entry, scores[entry]) for entry in team), key=lambda pair: pair[1].rate) for team in teams]
+
+
+def line(title: str, ours: tuple[Entry, report.Score], theirs: tuple[Entry, report.Score], floor: float) -> str:
+    (mine, my_score), (peer, peer_score) = ours, theirs
+    ratio = my_score.rate / peer_score.rate
+    cells = [f"{title}, {mine.mode}", report.throughput(my_score)]
+    cells += [f"{peer.server}: {peer.mode}, {peer.setup.label}", report.throughput(peer_score)]
+    return f"| {' | '.join(cells)} | {ratio:.2f}x{f' (below {floor}x)' * (ratio < floor)} |"
 
 
 def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[str], list[str]]:
@@ -68,22 +70,26 @@ def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[
     with contextlib.ExitStack() as running:
         *batched, unbatched = running.enter_context(setups.ours(folder, load))
         theirs = running.enter_context(setups.triton(folder, load))
-        best, triton = fastest("offrun", batched, ["async"], trial), fastest("Triton", theirs, _GRPC, trial)
-        lines = compare(title, [best._replace(mode=mode) for mode in _SDK], {triton: floor}, options)
+        over_grpc = finalists("Triton", theirs, _GRPC, trial)
+        sdk = [[Entry("offrun", setup, mode) for setup in batched] for mode in _SDK]
+        *ours, triton = best_of_each([*sdk, over_grpc], options)
+        lines = [line(title, each, triton, floor) for each in ours]
 
         on, off = side_by_side([Entry("offrun", each, "blocking") for each in (batched[0], unbatched)], 1, options)
         times = f"{report.duration(on.p50)} with batching and {report.duration(off.p50)} without"
         notes = [f"{title}, one in flight: {times} ({on.p50 / off.p50 - 1:+.1%})"]
         if load == "mlp":
-            draw_curves([best, triton], options)
+            draw_curves([ours[0][0], triton[0]], options)
             slower = running.enter_context(setups.mlserver(folder))
-            for modes, its_mode in ((_GRPC, "gRPC asyncio"), (_HTTP, "HTTP JSON")):  # It has neither extension.
-                peers = {
-                    fastest("MLServer", slower, [its_mode], trial): _FLOOR_AGAINST_MLSERVER,
-                    triton if modes is _GRPC else fastest("Triton", theirs, modes[:1], trial): 0,
-                }
-                mine = [fastest("offrun", batched, [mode], trial) for mode in modes]
-                lines += compare(f"{title} from tritonclient", mine, peers, options)
+            # MLServer has neither Triton's stream nor binary tensors in HTTP.
+            for modes, its_mode in ((_GRPC, "gRPC asyncio"), (_HTTP, "HTTP JSON")):
+                teams = [[Entry("offrun", batched[0], mode)] for mode in modes]
+                teams.append(finalists("MLServer", slower, [its_mode], trial)[-2:])
+                teams.append(over_grpc if modes is _GRPC else finalists("Triton", theirs, modes[:1], trial))
+                *ours, mlserver, triton = best_of_each(teams, options)
+                stock = f"{title} from tritonclient"
+                lines += [line(stock, each, mlserver, _FLOOR_AGAINST_MLSERVER) for each in ours]
+                lines.append(line(stock, max(ours, key=lambda pair: pair[1].rate), triton, 0))
     return lines, notes
 
 
