@@ -18,6 +18,7 @@ from ..engine.engine import Engine
 from ..engine.roles import Role
 from . import unary
 from .access import Access
+from .parsing import parse
 from .same_host import SameHostListener
 from .stream import Stream, read_hello
 
@@ -58,7 +59,7 @@ class ExecutionService:
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
-            name: grpc.unary_unary_rpc_method_handler(self._unary(kind), request_type.FromString)
+            name: grpc.unary_unary_rpc_method_handler(self._unary(kind, request_type))
             for name, (kind, request_type) in _UNARY.items()
         }
         methods["Stream"] = grpc.stream_stream_rpc_method_handler(self._stream)
@@ -69,9 +70,10 @@ class ExecutionService:
         for finish in self._streams.values():
             finish()
 
-    def _unary(self, kind: str) -> Callable[[Any, Any], Awaitable[bytes]]:
-        async def handle(message: Any, context: Any) -> bytes:
+    def _unary(self, kind: str, request_type: Any) -> Callable[[bytes, Any], Awaitable[bytes]]:
+        async def handle(serialized: bytes, context: Any) -> bytes:
             try:
+                message = parse(request_type, serialized)
                 if kind == "info":
                     return (await self._engine.info(message)).SerializeToString()
                 metadata = metadata_of(context)

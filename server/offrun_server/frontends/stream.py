@@ -4,9 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from google.protobuf.message import DecodeError
-
-from offrun import ResourceExhausted, _platform
+from offrun import Error, ResourceExhausted, _platform
 from offrun._errors import error_to_proto
 from offrun._wire.messages import CHUNK_BYTES, Attachment, Decoder, Lent, Message, Parcel, ProtocolError, encode
 from offrun._wire.regions import Region, Segment
@@ -15,10 +13,10 @@ from offrun.v1 import execution_pb2 as pb
 
 from ..engine.engine import Engine
 from ..engine.leases import Lease
+from .parsing import parse
 
 # After this many requests, other streams get a turn.
 _BURST = 256
-_MAX_REQUESTS_PER_MESSAGE = 1 << 17
 # Past this, or a sixteenth of the server's memory, a client that is not reading gets no more work done.
 _MAX_UNSENT_BYTES = 256 << 20
 _BYTES_PER_ANSWER = 4096  # So that the smallest ones are bounded too.
@@ -173,19 +171,14 @@ class Stream:
 
 
 def _parse(message: bytes) -> pb.ClientMessage:
-    parsed = pb.ClientMessage.FromString(message)
-    if len(message) > _MAX_REQUESTS_PER_MESSAGE and len(parsed.requests) > _MAX_REQUESTS_PER_MESSAGE:
-        raise ProtocolError(
-            f"a message has {len(parsed.requests)} requests, but the most is {_MAX_REQUESTS_PER_MESSAGE}"
-        )
-    return parsed
+    try:
+        return parse(pb.ClientMessage, message)
+    except Error as error:  # Its requests' ids are unknown, so only the stream can fail.
+        raise ProtocolError(str(error)) from None
 
 
 def read_hello(message: bytes) -> pb.Hello:
-    try:
-        parsed = pb.ClientMessage.FromString(message)
-    except DecodeError:
-        parsed = pb.ClientMessage()
+    parsed = _parse(message)
     if not parsed.HasField("hello"):
         raise ProtocolError("a stream's first message must be a hello")
     return parsed.hello

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import anyio
 import grpc
 import numpy as np
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from offrun import Error, InvalidArgument, Unsupported
 from offrun._wire.messages import field_header
@@ -18,6 +18,7 @@ from ...engine.engine import Engine
 from ...models import inference_pb2 as oip
 from ..access import Access
 from ..grpc_service import abort, metadata_of, role_of
+from ..parsing import parse
 from .calls import Call, Caller, Data, Pending, check_count, check_raw, read_answer, remembered, translate
 from .catalog import NO_SHARED_MEMORY, Catalog
 from .tensors import Input
@@ -82,7 +83,7 @@ class InferenceService:
 
         async def handle(message: bytes, context: Any) -> bytes:
             try:
-                response = answer(_parse(request_type, message), lambda: role_of(self._access, metadata_of(context)))
+                response = answer(parse(request_type, message), lambda: role_of(self._access, metadata_of(context)))
                 return (response if isinstance(response, Message) else await response).SerializeToString()
             except Error as error:
                 await abort(context, error)
@@ -91,7 +92,7 @@ class InferenceService:
 
     async def _infer(self, message: bytes, context: Any) -> bytes:
         try:
-            request = _parse(oip.ModelInferRequest, message)
+            request = parse(oip.ModelInferRequest, message)
             request_id, model = request.id, request.model_name
             done, exchange = self._start(request, len(message), context)
             del request, message
@@ -144,7 +145,7 @@ class InferenceService:
     def _start_in_stream(self, message: bytes, context: Any) -> _Started:
         request_id = model = ""
         try:
-            request = _parse(oip.ModelInferRequest, message)
+            request = parse(oip.ModelInferRequest, message)
             request_id, model = request.id, request.model_name
             return request_id, model, self._start(request, len(message), context)
         except Error as error:
@@ -153,13 +154,6 @@ class InferenceService:
 
 async def _no_shared_memory(message: bytes, context: Any) -> None:
     await abort(context, Unsupported(NO_SHARED_MEMORY))
-
-
-def _parse(kind: Any, message: bytes) -> Any:
-    try:
-        return kind.FromString(message)
-    except DecodeError:
-        raise InvalidArgument(f"the message is not a valid {kind.__name__}") from None
 
 
 def _model_of(request: oip.RepositoryModelRequest) -> str:

@@ -60,12 +60,17 @@ _JSON = (b"content-type", b"application/json")
 # Watching for a caller's going takes a task, which a quick call is spared.
 _UNWATCHED_SECONDS = 0.02
 _BYTES_FOR_A_THREAD = 2048
+_DECOMPRESSIONS = 2  # At one time, since each may grow to the largest body.
 
 
 class _Response(NamedTuple):
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
+
+
+class _Busy(ResourceExhausted):
+    """The body is within its own limit, and may be sent again later."""
 
 
 class _Gone(Exception):
@@ -88,6 +93,8 @@ class _App:
     def __init__(self, engine: Engine, catalog: Catalog, access: Access, pages: Mapping[str, ASGIApp]) -> None:
         self._limits, self._caller = engine.context.limits, Caller(engine)
         self._catalog, self._access, self._pages = catalog, access, pages
+        self._body_bytes = 0  # Of all the bodies that are being received.
+        self._decompressing = anyio.CapacityLimiter(_DECOMPRESSIONS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -172,7 +179,7 @@ class _App:
         try:
             plan, request_id, tensors = parse_infer(await self._body(headers, receive), json_length, name, version)
         except ResourceExhausted as error:
-            return _json({"error": str(error)}, 413)
+            return _json({"error": str(error)}, 429 if isinstance(error, _Busy) else 413)
         pending = self._caller.start(plan.call, tensors, headers.get(b"traceparent", b"").decode("latin-1"))
         del tensors
         body, outputs = write_infer(plan, request_id, *await _while_connected(pending, receive))
@@ -193,20 +200,33 @@ class _App:
         declared = parse_length(headers.get(b"content-length", b"0"), "Content-Length")
         self._limits.check("max_http_body_bytes", declared, "the body is {} bytes")
         pieces, size = [], 0
-        while True:
-            message = await receive()
-            if message["type"] != "http.request":
-                raise _Gone
-            pieces.append(message.get("body", b""))
-            size += len(pieces[-1])
-            self._limits.check("max_http_body_bytes", size, "the body is at least {} bytes")
-            if not message.get("more_body"):
-                break
-        body = b"".join(pieces)
-        if (coding := headers.get(b"content-encoding", b"identity")) == b"identity":
-            return body
-        del pieces
-        return await _aside(compression.decompress, body, coding, self._limits)
+        try:
+            while True:
+                message = await receive()
+                if message["type"] != "http.request":
+                    raise _Gone
+                pieces.append(message.get("body", b""))
+                size += len(pieces[-1])
+                self._body_bytes += len(pieces[-1])
+                self._limits.check("max_http_body_bytes", size, "the body is at least {} bytes")
+                if not message.get("more_body"):
+                    break
+                self._check_others(self._body_bytes - size)
+            body = b"".join(pieces)
+            if (coding := headers.get(b"content-encoding", b"identity")) == b"identity":
+                return body
+            del pieces
+            self._check_others(self._body_bytes - size)
+            async with self._decompressing:
+                return await _aside(compression.decompress, body, coding, self._limits)
+        finally:
+            self._body_bytes -= size
+
+    def _check_others(self, size: int) -> None:
+        """Before a body waits for anything. Only the others count, so that one of them always gets through."""
+        for name, share in (("max_lease_call_bytes", 1), ("max_memory_bytes", 2)):
+            if size * share > getattr(self._limits, name):
+                raise _Busy(*self._limits.refusal(name, f"other HTTP bodies that are arriving hold {size} bytes").args)
 
 
 async def _aside(work: Callable[..., T], body: bytes, *arguments: object) -> T:
