@@ -34,7 +34,9 @@ class Compiling:
         self._context.check_program(request.program)
         for value in (*request.program.files, *request.params):
             self._context.layout(value.tensor, exchange.attachment, f"{value.name or 'a weight'!r}")
-        program = next(iter(Source.from_request(request, memory_of(exchange.attachment)).files.values()))
+        # Only the copy is read. A client can change its region, and would pass a check or a hash with other bytes.
+        source = await self._copy(exchange.attachment)
+        program = next(iter(Source.from_request(request, memory_of(source)).files.values()))
         runtime, format = self._choose_runtime(request.runtime, program[:HEAD_BYTES].tobytes())
         if format.native and not self._context.allow_native_code:
             raise PermissionDenied(
@@ -44,8 +46,6 @@ class Compiling:
         self._supervisor.worker(runtime, lease)  # It starts up while the program compiles.
 
         request.executable, request.runtime = 0, runtime
-        source = await self._copy(exchange.attachment)
-        # Of the copy: a client that changed its region after the hash could poison the cache for others.
         digest = await anyio.to_thread.run_sync(_digest, request, source)
         build = tasks_pb2.Build(source=request, format=format.name, digest=digest)
         executable = self._by_digest.setdefault(digest, Executable(self._supervisor, runtime, build, source))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from offrun import Error, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted
+from offrun import Error, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted, Unavailable
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX
 
 TOML, PBTXT = "model.toml", "config.pbtxt"
@@ -49,14 +49,15 @@ class Stored(NamedTuple):
 
 
 def is_name(name: str) -> bool:
-    return name.isprintable() and re.fullmatch(r"[^./\\][^/\\]*", name) is not None and len(name.encode()) <= 200
+    plain = name.isprintable() and re.fullmatch(r"[^./\\][^/\\]*", name) is not None and len(name.encode()) <= 200
+    return plain and not name.endswith(PACKAGE_SUFFIX)  # Its folder would pass for a program, and a native one.
 
 
 def check_name(name: str) -> str:
     if not is_name(name):
         raise InvalidArgument(
             f"{name[:220]!r} cannot be a model's name, which is 1 to 200 bytes of printable text "
-            "with no slash, backslash or leading dot"
+            f"with no slash, backslash or leading dot, and does not end in {PACKAGE_SUFFIX}"
         )
     return name
 
@@ -68,11 +69,31 @@ class Directory:
             raise InvalidArgument(f"{root} is a file, but MODELS must be the directory that holds the models")
 
     def names(self) -> set[str]:
-        found = [Path(entry.name).stem if _is_program(entry) else entry.name for entry in self._models_entries()]
+        found = set()
+        for entry in _entries(self._root):
+            try:
+                if _is_program(entry):
+                    found.add(Path(entry.name).stem)
+                elif entry.is_dir():
+                    found.add(entry.name)
+            except OSError:  # It must not hide the others. `versions` says what is wrong with it.
+                found.add(entry.name)
         return set(filter(is_name, found))
 
     def versions(self, name: str) -> dict[int, Stored]:
         """NAME/3/ is version 3. A program at NAME/FILE, or at NAME.SUFFIX, is version 1."""
+        try:
+            return self._versions(name)
+        except OSError as error:
+            raise Unavailable(f"the files of {name!r} cannot be read: {error.strerror}") from None
+
+    def without_paths(self, text: str) -> str:
+        """For a caller, who has no need to know where the server keeps its files."""
+        for root in sorted({str(self._root), os.path.realpath(self._root)}, key=len, reverse=True):
+            text = text.replace(f"{root}/", "").replace(root, "the model directory")
+        return text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+
+    def _versions(self, name: str) -> dict[int, Stored]:
         folder = self._folder(name)
         entries = _entries(folder)
         shared = next((folder / file for file in (TOML, PBTXT) if (folder / file).is_file()), None)
@@ -134,9 +155,6 @@ class Directory:
                 (folder / str(each)).rename(hidden)
                 hidden.unlink() if hidden.is_symlink() else shutil.rmtree(hidden)
             _sync(folder)
-
-    def _models_entries(self) -> list[os.DirEntry[str]]:
-        return [entry for entry in _entries(self._root) if entry.is_dir() or _is_program(entry)]
 
     def _folder(self, name: str) -> Path:
         folder = self._root / check_name(name)

@@ -44,17 +44,23 @@ class Model:
 
     async def find(self, number: int) -> Version:
         """Wait for it to load. 0 is the current one."""
-        if (version := self.loaded.get(number) if number else self.current) is None:
-            async with self.lock:
+        async with self.lock:
+            if self.serving(number) is None:
                 await self._sync()
-                if number in self.stored and self.enabled and not self._has_policy:
+                if number in self.stored and not self._has_policy:
                     await self._ensure(number)
-                version = self.loaded.get(number) if number else self.current
-        if version is None:
-            raise self._why_not(number)
-        if number:
+            if (version := self.ask_for(number)) is None:
+                raise self._why_not(number)
+            return version
+
+    def serving(self, number: int) -> Version | None:
+        return self.loaded.get(number) if number else self.current
+
+    def ask_for(self, number: int) -> Version | None:
+        """`serving` for a caller, who keeps an older version loaded by it."""
+        if number in self.loaded:
             self._asked_for.add(number)
-        return version
+        return self.serving(number)
 
     def _why_not(self, number: int) -> Error:
         if not self.stored:
@@ -97,25 +103,24 @@ class Model:
     async def _sync(self) -> None:
         try:
             self.stored, self.problem = await self._settled_versions(), ""
-        except (Error, OSError) as error:
-            problem = error.strerror if isinstance(error, OSError) else str(error)
-            if problem != self.problem:
-                log.error("model %r cannot be read: %s", self.name, problem)
-            self.problem = str(problem)
+        except Error as error:
+            if str(error) != self.problem:
+                log.error("%s", error)
+            self.problem = str(error)
             return
         serving: list[int] = []
-        self._has_policy = False
+        newest = 0  # How many the version_policy serves, if there is one.
         for number in sorted(self.stored, reverse=True):
             config = await self._ensure(number)
             if number in self.loaded:
                 serving.append(number)
                 config = self.loaded[number].config
-            policy = config and config.triton
-            newest = (policy.serve_newest or len(policy.specific or ())) if policy else 0
-            self._has_policy |= newest > 0
+            if config is not None:  # One that failed earlier has none, and leaves the policy as it is.
+                newest = (config.triton and config.triton.serve_newest) or 0
             if len(serving) >= (newest or 1):
                 break
-        self._keep_only(serving if self.enabled else [])
+        self._has_policy = newest > 0
+        self._keep_only([number for number in serving if number in self.loaded])  # `unload` waits for no lock.
 
     async def _settled_versions(self) -> dict[int, Stored]:
         stored = await anyio.to_thread.run_sync(self._directory.versions, self.name)
@@ -140,11 +145,14 @@ class Model:
             if config.triton and config.triton.specific is not None and number not in config.triton.specific:
                 self._drop(number)
             else:
-                self.adopt(await self._load(stored, config), number, stored)
-        except Error as error:
-            # A caller may hear of this, and has no need of the server's paths.
-            reason = str(error).replace(f"{stored.folder}/", "")
-            self._tried[number], self._failures[number] = stored, reason
+                version = await self._load(stored, config)
+                if self.enabled:
+                    self.adopt(version, number, stored)
+                else:
+                    version.retire()
+        except Exception as error:  # Whatever these files cause, it is this version's failure and nothing more.
+            reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+            self._tried[number], self._failures[number] = stored, self._directory.without_paths(reason)
             log.error("%s", self.failure(number))
         finally:
             self._loading = 0
@@ -166,7 +174,7 @@ class Model:
         self._asked_for = {
             number
             for number in self._asked_for
-            if not self._is_idle(number) and number in still_allowed and self.stored[number] == self._tried[number]
+            if not self._is_idle(number) and number in still_allowed and self.stored[number] == self._tried.get(number)
         }
         for number in {*self.loaded, *self._failures} - {*serving, *self._asked_for}:
             if number in self.loaded or number not in self.stored:

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -49,7 +50,9 @@ class Models:
         self._directory = Directory(settings.models)
         self._models: dict[str, Model] = {}
         self._forms: dict[bytes, tuple[Version, Form]] = {}
+        self._unchecked: Counter[str] = Counter()  # By model: calls that wait for it to load, or to compile.
         self._started = False
+        self._problem = ""  # Why the directory cannot be read.
         self._tasks: set[asyncio.Task[Any]] = set()
         front.add_handlers(Role.CALL, {"infer": self._infer, "model": self._describe, "list_models": self._list})
         front.add_handlers(Role.PUBLISH, {"publish": self._publish, "unpublish": self._unpublish})
@@ -62,7 +65,7 @@ class Models:
 
     def is_ready(self, name: str, number: int = 0) -> bool:
         model = self._models.get(name)
-        version = model and (model.loaded.get(number) if number else model.current)
+        version = model and model.serving(number)
         return bool(version and version.warm)
 
     def loaded(self) -> Iterator[Version]:
@@ -74,7 +77,7 @@ class Models:
     async def version(self, name: str, number: int = 0) -> Version:
         """It waits for one that is loading, and loads an older one."""
         model = self._models.get(name)
-        version = model and not number and model.current
+        version = model and model.ask_for(number)
         # A task of its own, so that a caller who gives up does not cut a load short.
         return version or await asyncio.shield(self._spawn(self._find(name, number)))
 
@@ -105,6 +108,19 @@ class Models:
         return None
 
     async def _check_and_infer(self, exchange: Exchange) -> None:
+        name, limits = exchange.request.infer.model, self.engine.context.limits
+        if self._unchecked[name] >= limits.max_queued_calls:
+            raise limits.refusal("max_queued_calls", f"{self._unchecked[name]} calls are waiting for the model")
+        self._unchecked[name] += 1
+        try:
+            version, form = await self._check(exchange)
+        finally:
+            self._unchecked[name] -= 1
+            if not self._unchecked[name]:
+                del self._unchecked[name]
+        version.scheduler.add(exchange, form)
+
+    async def _check(self, exchange: Exchange) -> tuple[Version, Form]:
         request = exchange.request.infer
         if any(value.buffer for value in request.inputs):
             await replace_buffers(self._front, exchange)
@@ -123,7 +139,7 @@ class Models:
             if len(forms) >= _MAX_FORMS:
                 del forms[next(iter(forms))]
             forms[key] = version, form
-        version.scheduler.add(exchange, form)
+        return version, form
 
     async def _describe(self, exchange: Exchange) -> None:
         request = exchange.request.model
@@ -179,9 +195,11 @@ class Models:
         try:
             found = await anyio.to_thread.run_sync(self._read_directory, set(self._models))
         except OSError as error:
-            log.error("cannot read the model directory: %s", error)
+            if str(error) != self._problem:
+                log.error("cannot read the model directory: %s", error)
+            self._problem = str(error)
             return []
-        syncs = []
+        self._problem, syncs = "", []
         for name, stored in found.items():
             model = self._model(name)
             if not model.lock.locked() and (stored is None or model.problem or model.is_stale(stored)):
@@ -191,7 +209,7 @@ class Models:
     def _read_directory(self, known: set[str]) -> dict[str, dict[int, Stored] | None]:
         found: dict[str, dict[int, Stored] | None] = dict.fromkeys(known | self._directory.names())
         for name in found:
-            with contextlib.suppress(Error, OSError):  # The model finds this out for itself, and says so.
+            with contextlib.suppress(Error):  # The model finds this out for itself, and says so.
                 found[name] = self._directory.versions(name)
         return found
 

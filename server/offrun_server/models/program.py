@@ -85,6 +85,11 @@ class Program:
         specs = [spec_to_proto(TensorSpec("", dtype, shape)) for dtype, shape in types]
         await self._ask(pb.Request(specialize=pb.SpecializeRequest(executable=self._handle, inputs=specs)))
 
+    def check_room(self, size: int) -> None:
+        """For made-up inputs, which are as large as the program cares to declare."""
+        self._engine.context.check_size(size, "a trial of the model")
+        self._engine.supervisor.memory.check(size, "a trial of the model")
+
     async def run(self, arrays: Sequence[Array]) -> list[Array]:
         payload = Payload(arrays)
         request = self.request(payload.packing.tensors, range(len(self.outputs)))

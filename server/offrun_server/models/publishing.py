@@ -1,5 +1,6 @@
 """Turns a client's executable into a stored version. It is loaded first, so that only one that works is stored."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .model import Model
 from .version import Version
 
 _PACKAGE = "model.offrun"
+_CHECK_WANTED_SECONDS = 0.25
 
 
 def publish(
@@ -34,7 +36,7 @@ def publish(
     async def rest() -> None:
         with directory.staging(name) as staged:
             await anyio.to_thread.run_sync(_write, staged, executable, options)
-            version = await Version.load(engine, name, describe(staged), Config(options))
+            version = await _while_wanted(exchange, Version.load(engine, name, describe(staged), Config(options)))
             model = find_model(name)
             async with model.lock:
                 try:
@@ -49,6 +51,17 @@ def publish(
         exchange.answer(pb.Response(model=version.describe()))
 
     return rest()
+
+
+async def _while_wanted(exchange: Exchange, load: Coroutine[Any, Any, Version]) -> Version:
+    """The load runs under a lease of its own, so nothing else would end an endless compile or warm-up."""
+    loading = asyncio.create_task(load)
+    try:
+        while not (await asyncio.wait([loading], timeout=_CHECK_WANTED_SECONDS))[0]:
+            exchange.check_wanted()
+        return loading.result()
+    finally:
+        loading.cancel()
 
 
 def _options(request: pb.PublishRequest, runtime: str) -> Options:

@@ -1,6 +1,7 @@
 """The runs that a version makes before it takes calls: to warm up, and to check that batching changes no result."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -32,13 +33,14 @@ class Trials:
 
     async def warm(self, batching: Batching | None) -> None:
         """Compile and run every shape that is known ahead, or else one small one."""
-        inputs = self._program.inputs
-        if any(spec.dtype is None for spec in inputs.specs):
+        dtypes = [spec.dtype for spec in self._program.inputs.specs if spec.dtype is not None]
+        if len(dtypes) < len(self._program.inputs):
             return
         for rows, sizes in self._known_shapes(batching):
-            shapes = self._shapes(rows, sizes, 1)
+            types = list(zip(self._shapes(rows, sizes, 1), dtypes, strict=True))
+            self._program.check_room(sum(math.prod(shape) * dtype.itemsize for shape, dtype in types))
             try:
-                await self._program.run([np.zeros(s, spec.dtype) for spec, s in zip(inputs.specs, shapes, strict=True)])
+                await self._program.run([np.zeros(shape, dtype) for shape, dtype in types])
             except Error as error:
                 if not _is_refusal(error):
                     raise
@@ -82,6 +84,7 @@ class Trials:
 
     def _row(self, batching: Batching, shapes: Sequence[Shape], sign: int) -> list[Array]:
         """Integers are a valid index and a valid mask, and unlike the padding."""
+        self._program.check_room(8 * sum(map(math.prod, shapes)))  # Random numbers are made as float64.
         return [
             np.full(shape, (2 if dtype.kind != "b" else 0) if pad == 1 else 1, dtype)
             if dtype.kind in "biu"

@@ -6,7 +6,7 @@ import time
 
 import anyio.to_thread
 
-from offrun import Error, InvalidArgument, Unavailable, WorkerCrashed
+from offrun import InvalidArgument, Unavailable, WorkerCrashed
 from offrun._signature import Specs, spec_to_proto
 from offrun.v1 import execution_pb2 as pb
 
@@ -119,7 +119,7 @@ class Version:
                 await Trials(self._program, self._signature).warm(self._batching)
                 self.warm = True
                 return
-            except Error as error:
+            except Exception as error:  # To give up would leave the server unready for good.
                 if not isinstance(error, WorkerCrashed | Unavailable):
                     log.warning("model %r version %d cannot load again: %s", self.name, self.number, error)
                 await asyncio.sleep(pause := min(2 * pause, 60))

@@ -84,9 +84,8 @@ class Catalog:
     async def statistics(self, name: str, version: str) -> oip.ModelStatisticsResponse:
         """With no name, of every model, and with no version, of every one that is loaded."""
         wanted = [await self._version(name, version)] if name else []
-        for each in [] if version else self._models.describe_all():
-            if each.state == "ready" and name in ("", each.name):
-                wanted.append(await self._models.version(each.name, each.version))
+        if not version:
+            wanted += [each for each in self._models.loaded() if name in ("", each.name)]
         ordered = sorted(set(wanted), key=lambda each: (each.name, each.number))
         return oip.ModelStatisticsResponse(model_stats=map(_statistics, ordered))
 

@@ -30,6 +30,7 @@ class PjrtRuntime(Runtime):
         self._settings = settings
 
     def read(self, source: Source, format: str) -> stablehlo.StableHloProgram:
+        _overrides(source.settings.options)  # Now, since with symbolic shapes only a call would compile it.
         return stablehlo.read(source, format, self._settings.allow_native_code, self._settings.max_program_nesting)
 
     def folds(self, program: stablehlo.StableHloProgram, weight_bytes: int) -> bool:
@@ -73,8 +74,17 @@ def xla_options(options: pb.CompileOptions, device_ids: Sequence[int]) -> Any:
             raise InvalidArgument(f"the option optimization_level is {options.optimization_level}, but must be 0 to 3")
         debug.xla_backend_optimization_level = options.optimization_level
     debug.xla_cpu_enable_fast_math = debug.xla_gpu_enable_fast_min_max = options.fast_math
-    result.env_option_overrides = [_override(name, value) for name, value in sorted(options.runtime_options.items())]
+    result.env_option_overrides = _overrides(options)
     return result
+
+
+def _overrides(options: pb.CompileOptions) -> list[tuple[str, bool | int | float]]:
+    if "threads" in options.runtime_options:
+        raise InvalidArgument(
+            "`threads` cannot be set on this runtime, since XLA has one pool of threads for all programs; "
+            "leave it out, and limit the server's CPUs instead"
+        )
+    return [_override(name, value) for name, value in sorted(options.runtime_options.items())]
 
 
 def _override(name: str, value: str) -> tuple[str, bool | int | float]:
