@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from ..support.embedded import in_process, until
 from ..support.models import exported, onnx_model, store, times
 
 X = np.ones((1, 4), np.float32)
+ENDLESS = programs.SPIN.replace("compare LT", "compare GE")  # On the zeros that warm it.
 ALL_VERSIONS = "version_policy { all {} }"
 
 
@@ -73,10 +75,9 @@ async def test_calls_that_wait_for_a_load_count_against_the_queue(tmp_path):
 
 
 async def test_a_publish_that_nobody_waits_for_is_given_up(tmp_path):
-    endless = programs.SPIN.replace("compare LT", "compare GE")  # On the zeros that warm it.
     async with in_process(tmp_path) as (engine, models):
         lease = engine.leases.open(Role.PUBLISH)
-        await engine.ask(lease, pb.Request(compile={"program": {"text": endless}, "executable": 1}))
+        await engine.ask(lease, pb.Request(compile={"program": {"text": ENDLESS}, "executable": 1}))
         with pytest.raises(offrun.DeadlineExceeded):
             await engine.ask(lease, pb.Request(publish={"name": "spin", "executable": 1}, timeout=0.1))
         await until(lambda: not os.listdir(tmp_path) and not models.engine.leases)
@@ -126,3 +127,15 @@ async def test_a_programs_format_is_that_of_the_bytes_that_are_kept(tmp_path, mo
     async with in_process(tmp_path) as (engine, _):
         with pytest.raises(offrun.PermissionDenied, match="native code"):
             await engine.ask(engine.leases.open(Role.RUN), request, region)
+
+
+async def test_an_endless_load_holds_up_no_scan_and_ends_with_its_version(tmp_path, monkeypatch):
+    monkeypatch.setattr("offrun_server.models.models._SCAN_SECONDS", 0.01)
+    store(tmp_path / "spin/1", model_mlir=ENDLESS)
+    async with in_process(tmp_path) as (_, models):
+        await until(lambda: [info.state for info in models.describe_all()] == ["loading"])
+        store(tmp_path / "later/1", README_md="")
+        await until(lambda: len(models.describe_all()) == 2)
+        assert not models.ready
+        shutil.rmtree(tmp_path / "spin")
+        await until(lambda: models.ready and not models.engine.leases)

@@ -39,6 +39,7 @@ class Model:
         self._tried: dict[int, Stored] = {}  # The files from which each version was loaded, or failed to be.
         self._failures: dict[int, str] = {}
         self._loading = 0
+        self._attempt = anyio.CancelScope()
         self._asked_for: set[int] = set()
         self._has_policy = False
 
@@ -86,6 +87,11 @@ class Model:
     def is_stale(self, stored: dict[int, Stored]) -> bool:
         return stored != self.stored or any(map(self._is_idle, self._asked_for))
 
+    def give_up_if_gone(self, stored: dict[int, Stored]) -> None:
+        """A load may never end, and nothing else can happen to the model until it does."""
+        if self._loading and self._loading not in stored:
+            self._attempt.cancel()
+
     def adopt(self, version: Version, number: int, stored: Stored) -> None:
         version.number = number
         if replaced := self.loaded.get(number):
@@ -101,6 +107,11 @@ class Model:
         self._keep_only([])
 
     async def _sync(self) -> None:
+        while True:
+            with anyio.CancelScope() as self._attempt:
+                return await self._follow_files()
+
+    async def _follow_files(self) -> None:
         try:
             self.stored, self.problem = await self._settled_versions(), ""
         except Error as error:

@@ -179,10 +179,13 @@ class Models:
             self._models[name] = Model(name, self._directory, self.engine, self._on_change)
         return self._models[name]
 
-    async def _watch(self) -> None:
-        await asyncio.gather(*await self._scan())
+    async def _start(self, syncs: list[asyncio.Task[None]]) -> None:
+        await asyncio.gather(*syncs)
         self._started = True
         self._on_change()
+
+    async def _watch(self) -> None:
+        self._spawn(self._start(await self._scan()))
         took = 0.0
         while True:
             await asyncio.sleep(max(_SCAN_SECONDS, 50 * min(took, 0.2)))
@@ -202,6 +205,8 @@ class Models:
         self._problem, syncs = "", []
         for name, stored in found.items():
             model = self._model(name)
+            if stored is not None:
+                model.give_up_if_gone(stored)
             if not model.lock.locked() and (stored is None or model.problem or model.is_stale(stored)):
                 syncs.append(self._spawn(model.sync()))
         return syncs
