@@ -9,7 +9,7 @@ demo: .venv/.server
 	$(BIN)/python examples/demo.py
 
 test: .venv/.test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 # Downloads models and PyTorch.
 test-slow: .venv/.test .venv/.examples .venv/.slow
@@ -45,6 +45,7 @@ lint: .venv/.test .venv/.lint
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.pjrt
 	$(BIN)/python -m benchmarks.decode
 

@@ -53,8 +53,6 @@ class Session:
     ) -> None:
         self.timeout = checked_timeout(timeout)
         self.dialer = dialer
-        self._shared = Shared(dialer)
-        self.driver = driver(self._shared)
         self._numbers = itertools.count(1)
         self._window: deque[Call | None] = deque()
         self._forked = False
@@ -64,6 +62,8 @@ class Session:
         self._heartbeat = heartbeat
         self._last_news: Call | None = None
         self._sweeper = Sweeper(self._send_news, 0.02, at_least_every=heartbeat)
+        self._shared = Shared(dialer, self._sweeper.wake)
+        self.driver = driver(self._shared)
         self._end = weakref.finalize(self, _end, self._shared, self._sweeper, stop_server)
         _sessions.add(self)
 

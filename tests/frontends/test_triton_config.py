@@ -37,7 +37,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n"), ("utf-8", "\r")])
 def test_settings_are_honoured_and_tuning_is_logged(read, caplog, saved):
     caplog.set_level(logging.INFO, "offrun")
     options, triton = read(FULL, *saved)
@@ -155,3 +155,8 @@ def test_every_field_has_the_number_and_type_that_tritons_has():
         compare(method.input_type, methods[method.name].input_type)
         compare(method.output_type, methods[method.name].output_type)
     assert len(seen) > 60
+
+
+def test_utf_16_is_refused_and_not_misread(read):
+    with pytest.raises(offrun.InvalidArgument, match="UTF-8"):
+        read(FULL, "utf-16")

@@ -1,3 +1,4 @@
+import asyncio
 import concurrent.futures
 import os
 import signal
@@ -105,6 +106,16 @@ def test_others_go_on_beside_an_endless_call(tmp_path):
         with pytest.raises(offrun.DeadlineExceeded):
             model.with_options(timeout=0.1)(programs.FOR_EVER)
         assert model.with_options(timeout=30)(5)[0].item() == 5
+
+
+async def test_a_cancelled_endless_call_ends_although_no_other_call_comes(tmp_path):
+    with Server(tmp_path) as server:
+        async with offrun.aio.connect(server.address, keep_for=600) as client:
+            await client.publish("spin", await client.compile(programs.SPIN))
+            call = asyncio.create_task((await client.model("spin"))(programs.FOR_EVER))
+            await asyncio.sleep(0.2)
+            call.cancel()
+            await asyncio.to_thread(eventually, lambda: "which has an abandoned run" in server.log, 15)
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,8 @@ class Call:
 class Shared:
     """What all of a client's lanes have in common."""
 
-    def __init__(self, dialer: Dialer) -> None:
-        self.dialer = dialer
+    def __init__(self, dialer: Dialer, on_news: Callable[[], None]) -> None:
+        self.dialer, self.on_news = dialer, on_news
         self.lanes: weakref.WeakSet[Lane[Any]] = weakref.WeakSet()
         self.lane_numbers = itertools.count(1)
         # News for the server, which rides on the next request.
@@ -140,6 +140,7 @@ class Lane(Generic[L]):
         if call.notes is not None:
             self.shared.settled.extend(call.notes.settled)
             self.shared.dropped.extend(call.notes.dropped)
+        self.shared.on_news()
 
     def attach(self, link: L) -> None:
         with self._sending:

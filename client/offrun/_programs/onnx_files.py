@@ -65,7 +65,7 @@ def _find(location: str, model: Path) -> Path:
     in_same_cache = found.parent == blobs and blobs.name == "blobs" and folder.is_relative_to(blobs.parent)
     if not found.is_relative_to(folder) and not in_same_cache:
         raise InvalidArgument(
-            f"the external data {location!r} is a link to {found}, outside the model's folder; copy it into {folder}"
+            f"the external data {location!r} is a link to a file outside the model's folder; copy it into {folder}"
         )
     if not os.path.isfile(found):  # Path.is_file raises if the name is too long.
         raise InvalidArgument(f"{model} has external data in {location!r}, but there is no such file in {folder}")

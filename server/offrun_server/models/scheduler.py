@@ -95,7 +95,7 @@ class Scheduler:
         while self.waiting and len(self._running) < self._slots:
             if calls := self._take():
                 self._start(_Run(calls))
-        if self._running and (self.waiting or self._on_empty) and self._stuck_check is None:
+        if self._running and self._stuck_check is None:
             self._stuck_check = asyncio.get_running_loop().call_later(_STUCK_CHECK_SECONDS, self._pass_stuck_runs)
         if self._on_empty is not None and not self._running:
             on_empty, self._on_empty = self._on_empty, None

@@ -1,6 +1,5 @@
 """Triton's `config.pbtxt`. Each setting is honoured, refused by name, or logged as having no effect on results."""
 
-import codecs
 import difflib
 import itertools
 import logging
@@ -68,9 +67,8 @@ def read_config(path: Path, name: str) -> Config:
 
 
 def _parse(content: bytes) -> oip.ModelConfig:
-    # Comments come in every encoding, and PowerShell's `>` writes UTF-16.
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    # Only a comment can be in another encoding. The parser would take a lone CR for part of one.
+    text = "\n".join(content.decode("utf-8-sig", errors="replace").splitlines())
     try:
         return text_format.Parse(text, oip.ModelConfig())
     except RecursionError:
@@ -78,7 +76,7 @@ def _parse(content: bytes) -> oip.ModelConfig:
     except (text_format.ParseError, ValueError) as error:
         unknown = re.match(r'(\d+):\d+ : .*?Message type "([\w.]+)" has no field named "(\w+)"', str(error))
         if unknown is None:
-            raise InvalidArgument(f"it is not a valid configuration: {str(error)[:300]}") from None
+            raise InvalidArgument(f"it is not a valid configuration in UTF-8: {str(error)[:300]}") from None
     line, parent, key = unknown.groups()
     if key in _ABSENT:
         raise _refusal(key)
