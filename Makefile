@@ -46,6 +46,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.pjrt
 	$(BIN)/python -m benchmarks.decode
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import http.client
+import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -134,7 +135,7 @@ def measure(folder: Path, addresses: tuple[str, str]) -> None:
                 path = folder / f"{runtime}-{x.size}"
                 times = [
                     ("Floor: the runtime in process", median(build(runtime, x, path))),
-                    ("Floor: a raw TCP echo", socket_echo(x.nbytes)),
+                    ("Floor: a raw TCP echo", statistics.median(socket_echo(x.nbytes))),
                     *through_the_sdk(addresses[0], local, path, x),
                     ("Three unary RPCs", through_unary_calls(addresses[0], path, x)),
                     *through_stock_clients(addresses, path.name, x),

@@ -14,7 +14,7 @@ import offrun
 
 from .. import servers
 from ..report import duration
-from .timing import latencies, median, print_table
+from .timing import latencies, median, print_table, socket_echo
 
 TINY, LARGE = np.ones(5, np.float32), np.ones(64 << 20, np.float32)
 
@@ -48,20 +48,23 @@ def transfer(address: str, same_host: bool, program: bytes, started: Any, stop: 
             started.set()
 
 
-def beside_a_transfer(address: str, same_host: bool) -> list[float]:
-    """The tiny call's median and p99, on an idle server and then while another process moves 256 MiB each way."""
+def beside_a_transfer(address: str, link: str, same_host: bool) -> list[list[Any]]:
+    """Medians and p99s on an idle server, and then while another process moves 256 MiB each way."""
     spawn = multiprocessing.get_context("spawn")
     started, stop = spawn.Event(), spawn.Event()
     with offrun.connect(address, same_host=same_host) as client:
         loaded = client.compile(negation(TINY)).load()
-        idle = latencies(lambda: loaded(TINY), 2)
+        idle = latencies(lambda: loaded(TINY), 2), socket_echo(TINY.nbytes, 2)
         other = spawn.Process(target=transfer, args=(address, same_host, negation(LARGE), started, stop))
         other.start()
         started.wait()
-        busy = latencies(lambda: loaded(TINY), 3)
+        busy = latencies(lambda: loaded(TINY), 3), socket_echo(TINY.nbytes, 3)
         stop.set()
         other.join()
-    return [float(np.percentile(times, rank)) for times in (idle, busy) for rank in (50, 99)]
+    return [
+        [title, *(float(np.percentile(times, rank)) for times in pair for rank in (50, 99))]
+        for title, *pair in zip((f"A tiny call, {link}", "Its floor, a raw TCP echo"), idle, busy, strict=True)
+    ]
 
 
 def cost_of_tls(folder: Path, plain: str) -> list[list[Any]]:
@@ -88,6 +91,6 @@ def measure(folder: Path, addresses: tuple[str, str]) -> None:
     address, links = addresses[0], (True, False)
     rows = ([count, *(asyncio.run(many_clients(address, count, near)) for near in links)] for count in (1, 4, 32, 256))
     print_table(["Clients, each with one tiny call in flight", "Same host", "gRPC"], rows)
-    rows = ([name, *beside_a_transfer(address, near)] for name, near in zip(("Same host", "gRPC"), links, strict=True))
-    print_table(["A tiny call", "Idle, median", "Idle, p99", "Beside 256 MiB, median", "Beside 256 MiB, p99"], rows)
+    beside = [*beside_a_transfer(address, "same host", True), *beside_a_transfer(address, "gRPC", False)]
+    print_table(["Work", "Idle, median", "Idle, p99", "Beside 256 MiB, median", "Beside 256 MiB, p99"], beside)
     print_table(["Over gRPC", "Plain", "With TLS and a token"], cost_of_tls(folder, address))

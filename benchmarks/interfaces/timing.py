@@ -43,7 +43,7 @@ def once(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def socket_echo(size: int) -> float:
+def socket_echo(size: int, seconds: float = SECONDS) -> list[float]:
     """So many bytes there and back over loopback TCP, between two threads."""
 
     def receive(sock: socket.socket, into: memoryview) -> bool:
@@ -58,7 +58,7 @@ def socket_echo(size: int) -> float:
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()) as near:
         threading.Thread(target=echo, daemon=True).start()
         data = memoryview(bytearray(size))
-        return median(lambda: (near.sendall(data), receive(near, data)))
+        return latencies(lambda: (near.sendall(data), receive(near, data)), seconds)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
