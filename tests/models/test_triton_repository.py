@@ -34,7 +34,7 @@ async def test_callers_see_the_declared_shapes_and_outputs(tasks, root, name, ba
         *("image: float32[n, 4]", "negated: float32[n, 1, 4]", "total: float32[n, 1]")
     ]
     assert [info.batching for info in await tasks.models() if info.name == name] == [bool(batching)]
-    calls = [np.arange(n, n + 4 * (1 + n % 3), dtype=np.float32).reshape(-1, 4) for n in range(20)]
+    calls = [np.arange(n, n + 4 * (n // 3 % 4), dtype=np.float32).reshape(-1, 4) for n in range(20)]
     for x, (negated, total) in zip(calls, await asyncio.gather(*map(model, calls)), strict=True):
         np.testing.assert_array_equal(negated, -x[:, None], strict=True)
         np.testing.assert_array_equal(total, x.sum(1, keepdims=True), strict=True)

@@ -13,7 +13,7 @@ from ..engine.context import Context
 from ..engine.engine import Engine, parsed_response
 from ..engine.exchange import Exchange
 from ..engine.running import key_of
-from .batching import Batching
+from .batching import Batching, Extent
 from .program import Program, Types, attach
 from .signature import Signature
 
@@ -59,8 +59,11 @@ class Form:
         self._names = [signature.outputs.names[index] for index in wanted]
         self.positions = tuple(signature.output_positions[index] for index in wanted)
         self.request = program.request(tensors, self.positions)
-        self.extent = batching and batching.extent([layout.shape for layout in layouts])
-        self.runs_as_it_is = not (batching and self.extent) or batching.types([self.extent]) == self.types
+        self.extent: Extent | None = None
+        self.runs_as_it_is = True
+        if batching is not None:
+            self.extent = batching.extent([layout.shape for layout in layouts])
+            self.runs_as_it_is = batching.types([self.extent]) == self.types
         self._own_answers: dict[bytes, bytes] = {}
         self._shared_answers: dict[Types, tuple[bytes, Packing]] = {}
 
