@@ -34,3 +34,9 @@ async def tasks(request, serving):
 @pytest.fixture
 def name():
     return f"model-{secrets.token_hex(4)}"
+
+
+@pytest.fixture(scope="session")
+def server(serving):
+    """For the `client` fixture. Tests elsewhere count the shared server's workers, and models would add to them."""
+    return serving

@@ -123,6 +123,7 @@ def test_workers_die_with_a_killed_server_even_in_the_middle_of_a_run(tmp_path):
             shared = {each.path for each in server.children("worker")[0].memory_maps() if "offrun" in each.path}
             assert {path.split()[0] for path in shared if not os.path.isfile(path)} == {"/memfd:offrun"}
         server.process.kill()
+        server.process.wait()
         eventually(lambda: all(not child.is_running() or child.status() == "zombie" for child in children))
         with socket.socket(socket.AF_UNIX) as sock, pytest.raises(OSError):
             sock.connect(address)

@@ -63,6 +63,11 @@ class Reader:
         del partial[:start]
         return messages
 
+    def release(self) -> None:
+        """Its socket has closed. What refers to it may last much longer, and must not keep its memory."""
+        self.segments.clear()
+        self._window, self._partial = [], bytearray()
+
     def _take_descriptors(self, ancillary: list[tuple[int, int, bytes]], flags: int) -> None:
         for level, kind, data in ancillary:
             if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
@@ -149,7 +154,7 @@ class LoopPipe:
             self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
         self._backlog.clear()
-        self._reader.segments.clear()
+        self._reader.release()
         self._current = None
         on_close = self._on_close
         del self._on_message, self._on_close  # They refer to the owner, which must not wait for a collection.

@@ -45,7 +45,7 @@ class JaxlibRuntime(PjrtRuntime):
             for index, device in enumerate(backends[platform].local_devices()):
                 self._devices[device_name(platform, index)] = device
         self._placements = {
-            name: (jax.sharding.SingleDeviceSharding(device), [device]) for name, device in self._devices.items()
+            name: (jax.sharding.make_single_device_sharding(device), [device]) for name, device in self._devices.items()
         }
         # Two replicated runs that each hold some of the devices would wait for each other for ever.
         self._one_replicated_run = threading.Lock()
