@@ -129,7 +129,8 @@ def stock_stream(job: Job) -> Sample:
                     (inputs, expected), number = next(job.calls), next(numbers)
                     sent[number] = now, expected
                     client.async_stream_infer(job.model, stock_inputs(grpc, inputs), request_id=number)
-                result = results.get()
+                if isinstance(result := results.get(), Exception):
+                    raise result
                 since, expected = sent.pop(result.get_response().id)
                 answer = result.as_numpy(job.output)
                 latencies.append(time.perf_counter() - since)
