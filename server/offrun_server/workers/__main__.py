@@ -52,7 +52,7 @@ class Threads:
                 while messages:
                     answered += self._answer(pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
-        except ConnectionError:  # The front has no more use for this thread, or has gone.
+        except (ConnectionResetError, BrokenPipeError):  # The front has closed this socket, or has gone.
             self._awake.discard(pipe)
         except BaseException:  # A thread that died alone would leave its caller waiting for ever.
             logging.exception("a worker thread failed")
