@@ -35,6 +35,23 @@ def frames(n):
     return b"".join(struct.pack("<I", len(data)) + data for data, _ in messages.encode(parcels))
 
 
+def callee(n):
+    file = {"name": "program", "tensor": {"dtype": {"code": 1, "bits": 8}, "shape": [9]}}
+    params = [{"name": f"w{number}", "tensor": Tensor.FromString(description(1))} for number in range(n)]
+    return pb.CompileRequest(program={"files": [file]}, params=params, untyped_params=[0]).SerializeToString()
+
+
+def client_message(n):
+    request = pb.Request(id=1, timeout=2, dropped=[3, 300], compile=pb.CompileRequest.FromString(callee(8)))
+    return pb.ClientMessage(requests=[request] * n, chunk=b"bytes").SerializeToString()
+
+
+def mpsgraph_note(n):
+    ports = [[f"x{number}", "float32", [2, -1], [2, -1]] for number in range(n)] + [["scalar", "bool", [], [1]]]
+    fields = {"inputs": ports, "outputs": ports, "donated": ["x0"], "feeds": ["x0"], "targets": list(range(n + 1))}
+    return json.dumps({"program": "0f", **fields}).encode()
+
+
 def zipped(members, compression=zipfile.ZIP_STORED):
     with zipfile.ZipFile(output := io.BytesIO(), "w", compression) as archive:
         for name, data in members.items():

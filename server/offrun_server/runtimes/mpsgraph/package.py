@@ -1,8 +1,4 @@
-"""Saves an executable as a `.mpsgraphpackage`, and finds a package's signature.
-
-A package that offrun saves has a note in it, with what MPSGraph does not keep: the order of the inputs, the names of
-the outputs, and which tensors are scalars.
-"""
+"""Saves an executable as a `.mpsgraphpackage`, and finds a package's signature."""
 
 import dataclasses
 import hashlib
@@ -25,10 +21,9 @@ from ...programs.program import CompileJob, Program
 from .building import data_type, shaped_type
 from .executable import Executable, OpenPackage, compilation_descriptor, names_of
 from .gpu import Gpu
+from .note import NOTE, Note, read_note
 from .options import Options, SaveOptions
 from .plan import DATA_TYPES, Plan, Port, check_type
-
-_NOTE = "offrun.json"
 
 
 @dataclasses.dataclass
@@ -39,14 +34,14 @@ class Package(Program):
 
 
 def read(gpu: Gpu, given: Mapping[str, Array], options: Options) -> Package:
-    files = {name: data for name, data in given.items() if name != _NOTE}
+    files = {name: data for name, data in given.items() if name != NOTE}
     if options.run_through == "graph":
         raise Unsupported("a package holds an executable and no graph, so run_through cannot be 'graph'")
     donated = []
-    if _NOTE in given:
-        note = _read_note(given)
-        plan = Plan(note["inputs"], note["outputs"], options, files, note["targets"], feeds=note["feeds"])
-        donated = note["donated"]
+    if NOTE in given:
+        note = read_note(given[NOTE].tobytes())
+        plan = Plan(note.inputs, note.outputs, options, files, note.targets, feeds=note.feeds)
+        donated = note.donated
     else:
         plan = _examine(gpu, files, options, None)
     inputs, outputs = [spec_of(port, port.name in donated) for port in plan.inputs], list(map(spec_of, plan.outputs))
@@ -112,21 +107,15 @@ def save(
     """Return the package's files. `existing` are those of the package to append to."""
     executable = Executable(gpu, plan, inline_callees=True)
     executable.check_output_types()
-    note: dict[str, Any] = {
-        "program": _digest(plan),
-        "inputs": plan.inputs,
-        "outputs": plan.outputs,
-        "donated": donated,
-        "feeds": [plan.inputs[index].name for index in executable.feeds],
-        "targets": executable.targets,
-    }
+    feeds = [plan.inputs[index].name for index in executable.feeds]
+    note = Note(_digest(plan), plan.inputs, plan.outputs, donated, feeds, executable.targets)
     if existing:
-        earlier = _read_note(existing) if _NOTE in existing else {}
+        earlier = read_note(existing[NOTE].tobytes()) if NOTE in existing else None
         # Apple does not say which of two different programs a package would then load.
-        if any(earlier.get(key) != note[key] for key in ("program", "targets")):
+        if earlier is None or (earlier.program, earlier.targets) != (note.program, note.targets):
             raise InvalidArgument("the package holds another program; append only to one saved from this executable")
-        if earlier["feeds"] != note["feeds"]:
-            note["feeds"] = None
+        if earlier.feeds != note.feeds:
+            note.feeds = None
 
     descriptor = mps.MPSGraphExecutableSerializationDescriptor.alloc().init()
     descriptor.setAppend_(options.append)
@@ -136,12 +125,12 @@ def save(
     with tempfile.TemporaryDirectory(prefix="offrun-") as folder:
         path = Path(folder, f"program{PACKAGE_SUFFIX}")
         if existing:
-            write_folder(path, {name: data for name, data in existing.items() if name != _NOTE})
+            write_folder(path, {name: data for name, data in existing.items() if name != NOTE})
         url = Foundation.NSURL.fileURLWithPath_(str(path))
         executable.native.serializeToMPSGraphPackageAtURL_descriptor_(url, descriptor)
         if not path.is_dir():
             raise CompileError("MPSGraph wrote no package; the server's log may say why")
-        return read_folder(path) | {_NOTE: np.frombuffer(json.dumps(note).encode(), np.uint8)}
+        return read_folder(path) | {NOTE: np.frombuffer(json.dumps(vars(note)).encode(), np.uint8)}
 
 
 def _digest(plan: Plan) -> str:
@@ -149,18 +138,3 @@ def _digest(plan: Plan) -> str:
     for data in plan.to_artifact().values():
         digest.update(data.data)
     return digest.hexdigest()
-
-
-def _read_note(files: Mapping[str, Array]) -> dict[str, Any]:
-    try:
-        found = json.loads(files[_NOTE].tobytes())
-        note = {key: found[key] for key in ("program", "donated", "feeds", "targets")}
-        for role in ("inputs", "outputs"):
-            note[role] = [Port(*port) for port in found[role]]
-            if any(port.sizes != port.shape and (port.shape, port.sizes) != ([], [1]) for port in note[role]):
-                raise ValueError(f"its {role} have sizes that are not their shapes")
-        if sorted(note["targets"]) != list(range(len(note["outputs"]))):
-            raise ValueError("its targets are not its outputs")
-    except (LookupError, TypeError, ValueError) as error:
-        raise CompileError(f"the package's {_NOTE} is damaged: {error!r}") from None
-    return note
