@@ -11,6 +11,7 @@ from .v1 import tensor_pb2
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+Types: TypeAlias = tuple[tuple[DType, Shape], ...]
 
 NUMPY_CODES: dict[DType, int] = {
     **{np.dtype(f"i{size}"): 0 for size in (1, 2, 4, 8)},

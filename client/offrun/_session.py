@@ -13,7 +13,7 @@ from ._errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
 from ._links.asynchronous import AsyncDriver
 from ._links.blocking import BlockingDriver
 from ._links.dialer import Dialer
-from ._links.lane import BULK_BYTES, Call, Shared
+from ._links.lane import BULK_BYTES, Call, Shared, is_bulk
 from ._sweeper import Sweeper
 from ._wire.tensors import NOTHING, Payload
 from .v1 import execution_pb2 as pb
@@ -93,11 +93,10 @@ class Session:
     ) -> Call:
         """Send a request and wait for its answer. A `repeatable` one may run twice if a connection breaks."""
         prepared = request if isinstance(request, Prepared) else Prepared.of(request)
-        if payload.size < BULK_BYTES and prepared.expected_bytes < BULK_BYTES:
-            call = self._call(prepared, payload, timeout, repeatable, with_news=True)
+        call = self._call(prepared, payload, timeout, repeatable)
+        if not is_bulk(prepared.expected_bytes, payload):
             await self.driver.exchange(call)
         else:
-            call = self._call(prepared, payload, timeout, repeatable, with_news=False)
             if any(earlier and earlier.response is None for earlier in self._window.copy()):
                 # This lane could overtake them, so first see that the server has them.
                 await self.ask(_NO_OP, timeout=timeout, repeatable=True)
@@ -115,7 +114,7 @@ class Session:
             await self._wait_for_oldest()
         # A resend must not read the caller's arrays again.
         payload = Payload([array.copy() for array in payload.arrays], payload.packing)
-        call = self._call(Prepared.of(request), payload, None, repeatable=False, with_news=True)
+        call = self._call(Prepared.of(request), payload, None, repeatable=False)
         self.driver.post(call)
         self._window.extend([None] * (payload.size >> 18))
         self._window.append(call)
@@ -130,9 +129,7 @@ class Session:
                 self._window.appendleft(oldest)
                 raise
 
-    def _call(
-        self, request: Prepared, payload: Payload, timeout: float | None, repeatable: bool, with_news: bool
-    ) -> Call:
+    def _call(self, request: Prepared, payload: Payload, timeout: float | None, repeatable: bool) -> Call:
         if self.dialer.closed:
             raise Unavailable(
                 "this client was made before a fork; connect again in the child process"
@@ -146,7 +143,8 @@ class Session:
             )
         notes = None
         traceparent = "opentelemetry.trace" in sys.modules and _current_trace()
-        with_news = with_news and bool(self._shared.settled or self._shared.dropped)
+        # News on a bulk lane could overtake the runs that still need a dropped handle.
+        with_news = (self._shared.settled or self._shared.dropped) and not is_bulk(request.expected_bytes, payload)
         if with_news or timeout or not repeatable or traceparent:
             notes = pb.Request(once=not repeatable, timeout=timeout, traceparent=traceparent or None)
             notes = self._add_news(notes) if with_news else notes

@@ -7,7 +7,7 @@ import operator
 import reprlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
-from ._dtypes import DType, Shape, dtype_from_proto, dtype_to_proto, format_type
+from ._dtypes import DType, Shape, Types, dtype_from_proto, dtype_to_proto, format_type
 from ._errors import InvalidArgument
 from .v1 import tensor_pb2
 
@@ -70,7 +70,7 @@ def spec_from_proto(message: tensor_pb2.TensorSpec) -> TensorSpec:
 def check_donations(donated: Sequence[Hashable], inputs: Sequence[Hashable]) -> None:
     """A run writes over a donated buffer, so it cannot also read it as another input."""
     distinct = set(donated)
-    if distinct and sum(each in distinct for each in inputs) > len(distinct):
+    if distinct and sum(map(distinct.__contains__, inputs)) > len(distinct):
         raise InvalidArgument("a buffer cannot be both donated and given for another input of the same run")
 
 
@@ -81,6 +81,7 @@ class Specs:
         self.role = role
         self.specs = tuple(specs)
         self.names = tuple(spec.name for spec in self.specs)
+        self.labels = tuple(f"{role} {name!r}" for name in self.names)  # For errors.
         self.required = tuple(spec for spec in self.specs if not spec.embedded)
         self.all_fixed = all(spec.nbytes is not None for spec in self.specs)
         self._embedded = {index for index, spec in enumerate(self.specs) if spec.embedded}
@@ -119,7 +120,9 @@ class Specs:
         Positions skip the `supplied` inputs, which have weights loaded, unless every input is given by position.
         They always skip embedded weights.
         """
-        positional = keys.count(None)
+        positional, in_order = keys.count(None), list(range(len(self)))
+        if keys == in_order or positional == len(keys) == len(self) == len(self.required):
+            return in_order
         skipped = self._embedded if positional == len(self.required) else self._embedded.union(supplied)
         free = [index for index in range(len(self)) if index not in skipped]
         if positional > len(free):
@@ -130,7 +133,7 @@ class Specs:
             raise InvalidArgument(f"{len(keys)} inputs were given; still needed: {self._list(missing)}")
         return found
 
-    def types_with(self, given: Mapping[int, tuple[DType, Shape]]) -> tuple[tuple[DType, Shape], ...]:
+    def types_with(self, given: Mapping[int, tuple[DType, Shape]]) -> Types:
         """Every input's type. One that was not given is an embedded weight, whose type is fixed."""
         return tuple(given.get(index, (spec.dtype, spec.shape)) for index, spec in enumerate(self.specs))  # type: ignore[arg-type]
 
@@ -145,7 +148,7 @@ class Specs:
             wrong_size = any(isinstance(declared, int) and declared != size for declared, size in pairs)
             if dtype != spec.dtype or len(shape) != len(spec.shape) or wrong_size:
                 raise InvalidArgument(
-                    f"{self.role} {spec.name!r} is {format_type(dtype, shape)}, "
+                    f"{self.labels[index]} is {format_type(dtype, shape)}, "
                     f"but the program takes {format_type(spec.dtype, spec.shape)}"
                 )
             for declared, size in pairs:

@@ -17,11 +17,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import offrun
-from offrun._programs import onnx_files, package, tvm_params, weights
+from offrun._programs import callables, onnx_files, package, tvm_params, weights
+from offrun._programs.source import Source
 from offrun._wire import messages, pipes, tensors
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1.tensor_pb2 import Tensor
+from offrun_server.frontends import parsing
 from offrun_server.frontends.open_inference import bodies
+from offrun_server.runtimes.mpsgraph import note
 from offrun_server.runtimes.tvm import archive, bytecode, elf, embedded, graph, relax_format
 
 from . import samples
@@ -74,12 +77,31 @@ def _frames(data):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         reader = pipes.Reader(ours)
-        decoder = messages.Decoder(pb.ClientMessage.FromString, "requests", deque(), reserve)
+        decoder = messages.Decoder(lambda message: pb.ClientMessage.FromString(message).requests, deque(), reserve)
         step = 1 + len(data) % 251  # So that reads end at every kind of place.
         for start in range(0, len(data), step):
             theirs.sendall(data[start : start + step])
             for message in reader.read():
                 decoder.feed(message)
+
+
+def _structure(data):
+    """The count that comes before a large message is parsed, on small ones. It must take all that protobuf takes."""
+    try:
+        pb.ClientMessage.FromString(data)
+    except DecodeError:
+        parsing._room_after(pb.ClientMessage.DESCRIPTOR, memoryview(data))
+        raise
+    try:
+        assert parsing._room_after(pb.ClientMessage.DESCRIPTOR, memoryview(data)) <= parsing.MAX_STRUCTURE_BYTES
+    except DecodeError:
+        raise AssertionError("a valid message was refused") from None
+
+
+def _callable(data):
+    files = callables.callable_files("inner", pb.CompileRequest(), np.ones(256, np.uint8))
+    files[next(iter(files))] = np.frombuffer(data, np.uint8)
+    callables.take_callables(Source({"outer": np.ones(1, np.uint8), **files}))["inner"].to_request()
 
 
 def _package(data):
@@ -136,6 +158,9 @@ _ARCHIVES = [samples.archive, partial(samples.archive, mode="w:gz"), partial(sam
 TARGETS = {
     "description": Target(_description, [samples.description, partial(samples.description, size=0)]),
     "frames": Target(_frames, [samples.frames], (messages.ProtocolError,)),
+    "structure": Target(_structure, [samples.client_message], (DecodeError,)),
+    "callable": Target(_callable, [samples.callee]),
+    "mpsgraph-note": Target(note.read_note, [samples.mpsgraph_note]),
     "rest": Target(_rest, [partial(samples.rest_body, datatype=each) for each in ("FP32", "FP16", "INT8", "UINT64")]),
     "package": Target(_package, [samples.package]),
     # On its own too, since inside a package its checksum stops any change.

@@ -40,13 +40,15 @@ def test_chunks_are_ordinary_protobuf_and_come_back_whole(sizes):
     assert [message.SerializeToString() for message in parsed] == sent
     assert b"".join(message.chunk for message in parsed) == payload.tobytes()
 
-    decoder = messages.Decoder(pb.ClientMessage.FromString, "requests", deque(), lambda item: allocate(item.chunked))
+    decoder = messages.Decoder(
+        lambda data: pb.ClientMessage.FromString(data).requests, deque(), lambda item: allocate(item.chunked)
+    )
     received = [(request.id, bytes(attachment)) for data in sent for request, attachment in decoder.feed(data)]
     assert received == [(1, payload.tobytes()), (2, b"x")]
 
 
 def test_a_message_holds_as_many_items_as_encode_puts_in_it_but_not_any_number():
-    decoder = messages.Decoder(pb.ClientMessage.FromString, "requests", deque())
+    decoder = messages.Decoder(lambda data: pb.ClientMessage.FromString(data).requests, deque())
     count = messages.MAX_ITEMS_PER_MESSAGE + 1
     assert sum(len(decoder.feed(data)) for data, _ in messages.encode([(1, b"", b"")] * count)) == count
     with pytest.raises(messages.ProtocolError, match=f"has {count} items"):

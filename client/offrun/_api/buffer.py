@@ -1,17 +1,17 @@
 """Data that stays on a server's device."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from .. import _array_ops
-from .._dtypes import Array, DType, Shape, dtype_from_proto, format_type
+from .._dtypes import Array, DType, Shape, Types, format_type
 from .._errors import InvalidArgument
 from .._links.lane import Call
 from .._session import Handle, Session
 from .._signature import Specs
 from .._tensor import Tensor, as_array
-from .._wire.tensors import ALIGNMENT, NOTHING, Payload
+from .._wire.tensors import ALIGNMENT, ANY_LENGTH, NOTHING, Payload, read_layout
 from ..v1 import execution_pb2 as pb
 from ..v1 import tensor_pb2
 from .remote import Mode, Owned, operation
@@ -21,13 +21,14 @@ from .results import read_outputs
 class Buffer(Owned[Mode]):
     """A tensor on a device of the server. Give it to any program there as an input."""
 
+    _donated_to: Call | None = None
+    # For `jit`: whether these are the bits of PRNG keys, and whether JAX treats them as a Python number.
+    _key_impl: Any = None
+    _weak_type = False
+
     def __init__(self, handle: Handle, dtype: DType, shape: Shape, device: str) -> None:
         super().__init__(handle)
         self.dtype, self.shape, self.device = dtype, shape, device
-        self._donated_to: Call | None = None
-        # For `jit`: whether these are the bits of PRNG keys, and whether JAX treats them as a Python number.
-        self._key_impl: Any = None
-        self._weak_type = False
 
     @property
     def nbytes(self) -> int:
@@ -90,15 +91,12 @@ class Buffer(Owned[Mode]):
         return f"Buffer({format_type(self.dtype, self.shape)} on {self.device})"
 
 
-def buffer_from(handle: Handle, value: tensor_pb2.Value, device: str) -> Buffer[Any]:
-    return Buffer(handle, dtype_from_proto(value.tensor.dtype), tuple(value.tensor.shape), device)
-
-
 async def derive(session: Session, request: pb.DeriveRequest, payload: Payload = NOTHING) -> Buffer[Any]:
     handle = session.new_handle("buffer")
     request.result = handle.number
     made = (await session.ask(pb.Request(derive=request), payload, timeout=session.timeout)).result().buffers
-    return buffer_from(handle, made.buffers[0], made.device)
+    layout = read_layout(made.buffers[0].tensor, ANY_LENGTH)
+    return Buffer(handle, layout.dtype, layout.shape, made.device)
 
 
 async def put_all(
@@ -129,32 +127,30 @@ class Arguments:
     def __init__(self, session: Session, inputs: Specs, indices: Sequence[int], values: Iterable[Any]) -> None:
         self.indices = indices
         self.values: list[Buffer[Any] | Array] = [
-            value
-            if isinstance(value, Buffer)
-            else as_array(value, inputs.specs[index].dtype, f"input {inputs.names[index]!r}")
+            value if isinstance(value, Buffer) else as_array(value, inputs.specs[index].dtype, inputs.labels[index])
             for index, value in zip(indices, values, strict=True)
         ]
         self.has_buffers = any(isinstance(value, Buffer) for value in self.values)
         self._session, self._inputs = session, inputs
 
     @property
-    def types(self) -> tuple[tuple[DType, Shape], ...]:
+    def types(self) -> Types:
         return tuple([(value.dtype, value.shape) for value in self.values])
 
     def check(self) -> "Arguments":
         pairs = zip(self.indices, self.values, strict=True)
-        self._inputs.check((index, value.dtype, value.shape) for index, value in pairs)
+        self._inputs.check([(index, value.dtype, value.shape) for index, value in pairs])
         return self
 
 
-def pack(groups: Sequence[Arguments]) -> tuple[list[tensor_pb2.Value], Payload]:
+def pack(groups: Sequence[Arguments], add: Callable[..., object]) -> Payload:
+    """`add` gets each value's fields, as the `add` of a message's list does."""
     payload = Payload([value for group in groups for value in group.values if not isinstance(value, Buffer)])
     tensors = iter(payload.packing.tensors)
-    values = [
-        tensor_pb2.Value(index=index, buffer=value._within(group._session))
-        if isinstance(value, Buffer)
-        else tensor_pb2.Value(index=index, tensor=next(tensors))
-        for group in groups
-        for index, value in zip(group.indices, group.values, strict=True)
-    ]
-    return values, payload
+    for group in groups:
+        for index, value in zip(group.indices, group.values, strict=True):
+            if isinstance(value, Buffer):
+                add(index=index, buffer=value._within(group._session))
+            else:
+                add(index=index, tensor=next(tensors))
+    return payload

@@ -15,8 +15,7 @@ from .._signature import Specs, TensorSpec
 from .._trees import split_arguments
 from .._wire.tensors import Packing, Payload
 from ..v1 import execution_pb2 as pb
-from ..v1 import tensor_pb2
-from .buffer import Arguments, pack
+from .buffer import Arguments
 from .remote import Mode, Remote
 
 _MAX_PLANS = 1024
@@ -73,7 +72,7 @@ class Calling(Remote[Mode], abc.ABC):
         return view
 
     @abc.abstractmethod
-    def _call_request(self, values: list[tensor_pb2.Value]) -> pb.Request: ...
+    def _call_request(self, arguments: Arguments) -> tuple[pb.Request, Payload]: ...
 
     async def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         values = (*args, *kwargs.values())
@@ -100,8 +99,7 @@ class Calling(Remote[Mode], abc.ABC):
         if not arguments.has_buffers and (plan := plans.get(key)):
             return plan, Payload(arguments.values, plan.packing), True  # type: ignore[arg-type]
 
-        values, payload = pack([arguments.check()])
-        request = self._call_request(values)
+        request, payload = self._call_request(arguments.check())
         returned = outputs.indices(self._selected) or range(len(outputs))
         request.expected_bytes = sum(outputs.specs[index].nbytes or 0 for index in returned)
         plan = _Plan(Prepared.of(request), payload.packing)

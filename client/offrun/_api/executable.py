@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._array_ops import checked_shape
-from .._dtypes import Array, DType, Shape, checked_dtype
+from .._dtypes import Array, DType, Shape, Types, checked_dtype
 from .._errors import InvalidArgument
 from .._programs.callables import callable_files
 from .._programs.mpsgraph import PACKAGE_FORMAT, PACKAGE_SUFFIX, is_mpsgraph_package, read_folder, write_folder
@@ -20,7 +20,7 @@ from .._trees import split_arguments
 from .._wire.tensors import Payload, read_layout
 from ..v1 import execution_pb2 as pb
 from .buffer import Buffer
-from .execution import Types, specialize
+from .execution import specialize
 from .loaded import LoadedExecutable
 from .remote import Mode, Owned, operation
 from .results import take_memory

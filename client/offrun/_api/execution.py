@@ -3,10 +3,10 @@
 import copy
 import dataclasses
 import operator
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
-from .._dtypes import DType, Shape
+from .._dtypes import DType, Shape, Types
 from .._errors import InvalidArgument
 from .._links.asynchronous import AsyncDriver
 from .._links.lane import Call
@@ -15,11 +15,9 @@ from .._signature import Specs, TensorSpec, check_donations, spec_from_proto, sp
 from .._tensor import Outputs
 from .._wire.tensors import Payload
 from ..v1 import execution_pb2 as pb
-from .buffer import Arguments, Buffer, buffer_from, pack
+from .buffer import Arguments, Buffer, pack
 from .remote import Async, Blocking, Mode, Owned, Remote, operation
-from .results import read_outputs
-
-Types = tuple[tuple[DType, Shape], ...]
+from .results import read_outputs, read_types
 
 
 async def specialize(handle: Handle, inputs: Specs, types: Types, timeout: float | None) -> tuple[TensorSpec, ...]:
@@ -117,38 +115,26 @@ class Execution(Remote[Mode]):
         if not outputs or not (self._target.outputs.all_fixed or all(spec.nbytes is not None for spec in outputs)):
             return await self._run()  # Only the run can tell the shapes, or nothing could carry its error.
         handles = self._new_handles()
-        self._consume(await self._session.submit(*self._request(handles)))
-        return [
-            [Buffer(handle, spec.dtype, spec.shape, device) for handle, spec in zip(row, outputs, strict=True)]  # type: ignore[arg-type]
-            for row, device in zip(handles, self._target.devices, strict=True)
-        ]
+        await self._send(self._session.submit, *self._request(handles))
+        return self._results(handles, outputs * len(handles))
 
     async def _run(self) -> list[list[Buffer[Any]]]:
         handles = self._new_handles()
-        call = await self._session.ask(*self._request(handles), timeout=self._timeout)
-        self._consume(call)
-        values = iter(call.result().execute.outputs)
-        return [
-            [buffer_from(handle, next(values), device) for handle in row]
-            for row, device in zip(handles, self._target.devices, strict=True)
-        ]
+        call = await self._send(self._session.ask, *self._request(handles), timeout=self._timeout)
+        return self._results(handles, read_types(call))
 
     async def _run_and_fetch(self) -> Outputs:
         request, payload = self._request([])
         request.expected_bytes = sum(spec.nbytes or 0 for spec in self._target.outputs.specs)
-        call = await self._session.ask(request, payload, timeout=self._timeout)
-        self._consume(call)
-        return read_outputs(call)
+        return read_outputs(await self._send(self._session.ask, request, payload, timeout=self._timeout))
 
     def _new_handles(self) -> list[list[Handle]]:
         return [[self._session.new_handle("buffer") for _ in self._target.outputs.specs] for _ in self._target.devices]
 
     def _request(self, results: list[list[Handle]]) -> tuple[pb.Request, Payload]:
-        check_donations(self._buffers(donated_only=True), self._buffers(donated_only=False))
-        values, payload = pack(self._arguments)
         request = pb.Request()
+        payload = pack(self._arguments, request.execute.inputs.add)
         request.execute.loaded = self._target.handle.within(self._session)
-        request.execute.inputs.extend(values)
         options = request.execute.execution
         options.CopyFrom(self._options)
         options.SetInParent()
@@ -157,18 +143,28 @@ class Execution(Remote[Mode]):
             options.context = self._context._handle.within(self._session)
         return request, payload
 
-    def _buffers(self, donated_only: bool) -> list[Buffer[Any]]:
+    async def _send(self, send: Callable[..., Awaitable[Call]], *request: Any, **options: Any) -> Call:
         kept, specs = set(self._options.non_donatable_input_indices), self._target.inputs.specs
-        return [
-            value
+        buffers = [
+            (index, value)
             for arguments in self._arguments
             for index, value in zip(arguments.indices, arguments.values, strict=True)
-            if isinstance(value, Buffer) and (not donated_only or (specs[index].donated and index not in kept))
+            if isinstance(value, Buffer)
         ]
-
-    def _consume(self, call: Call) -> None:
-        for buffer in self._buffers(donated_only=True):
+        donated = [buffer for index, buffer in buffers if specs[index].donated and index not in kept]
+        check_donations(donated, [buffer for _, buffer in buffers])
+        call = await send(*request, **options)
+        for buffer in donated:
             buffer._donated_to = call
+        return call
+
+    def _results(self, handles: list[list[Handle]], types: Iterable[Any]) -> list[list[Buffer[Any]]]:
+        """`types` have a dtype and a shape, for each device's outputs in turn."""
+        types = iter(types)
+        return [
+            [Buffer(handle, each.dtype, each.shape, device) for handle, each in zip(row, types, strict=False)]
+            for row, device in zip(handles, self._target.devices, strict=True)
+        ]
 
     def _copy(self) -> "Execution[Mode]":
         changed = copy.copy(self)

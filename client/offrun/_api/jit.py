@@ -76,7 +76,8 @@ class JitFunction(Remote[Mode]):
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         static = {key: given.pop(key) for key in self._static.among(len(args), kwargs)}
         leaves, tree = jax.tree.flatten(list(given.values()))
-        values, kinds = zip(*map(_argument, leaves), strict=True) if leaves else ((), ())
+        canonical = functools.cache(jax.dtypes.canonicalize_dtype)  # For this call, as it depends on JAX's settings.
+        values, kinds = zip(*[_argument(leaf, canonical) for leaf in leaves], strict=True) if leaves else ((), ())
         constants = tuple((key, type(value), value) for key, value in static.items())
         settings = (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)  # type: ignore[attr-defined]
         signature = (tuple(given), tree, kinds, constants, settings)
@@ -177,16 +178,15 @@ class JitFunction(Remote[Mode]):
         return result
 
 
-def _argument(leaf: Any) -> tuple[Buffer[Any] | Array, _Kind]:
+def _argument(leaf: Any, canonical: Callable[[Any], DType]) -> tuple[Buffer[Any] | Array, _Kind]:
     """A leaf as `jax.jit` would take it."""
     if isinstance(leaf, Buffer):
-        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
-        return leaf, _Kind(dtype, leaf.shape, leaf._weak_type, leaf._key_impl)
+        return leaf, _Kind(canonical(leaf.dtype), leaf.shape, leaf._weak_type, leaf._key_impl)
     bits, key_impl = key_bits(leaf)
     number = type(leaf) in (int, float, complex)
-    declared = jax.dtypes.canonicalize_dtype(np.dtype(type(leaf))) if type(leaf) is int else None
+    declared = canonical(np.dtype(type(leaf))) if type(leaf) is int else None
     array = as_array(bits, declared, "an argument")
-    array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    array = array.astype(canonical(array.dtype), copy=False)
     return array, _Kind(array.dtype, array.shape, number or getattr(bits, "weak_type", False), key_impl)
 
 

@@ -10,9 +10,8 @@ from .._programs.weights import Params, named_weights
 from .._session import Handle
 from .._signature import Specs
 from .._tensor import Outputs, Tensor, as_array
-from .._wire.tensors import read_layout
+from .._wire.tensors import Payload, read_layout
 from ..v1 import execution_pb2 as pb
-from ..v1 import tensor_pb2
 from .buffer import Arguments, pack
 from .calling import Calling, Signature
 from .execution import Execution, Target
@@ -43,9 +42,9 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
         """Run in one round trip. Inputs go by position, by keyword or as one mapping."""
         return read_outputs(await self._call(args, kwargs))
 
-    def _call_request(self, values: list[tensor_pb2.Value]) -> pb.Request:
-        execute = pb.ExecuteRequest(loaded=self._number, inputs=values, outputs=self._selected, call=True)
-        return pb.Request(execute=execute)
+    def _call_request(self, arguments: Arguments) -> tuple[pb.Request, Payload]:
+        request = pb.Request(execute=pb.ExecuteRequest(loaded=self._number, outputs=self._selected, call=True))
+        return request, pack([arguments], request.execute.inputs.add)
 
     @operation
     async def delete(self) -> None:
@@ -57,13 +56,9 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
     async def set_input(self, name: str | int, value: Any) -> None:
         """Store an input for `execute`, by name or position. It lasts until it is replaced."""
         inputs = self._target.inputs
-        (stored,), payload = pack([Arguments(self._session, inputs, [inputs.index(name)], [value]).check()])
-        request = pb.SetInputRequest(
-            loaded=self._number,
-            index=stored.index,
-            buffer=stored.buffer,
-            tensor=None if stored.buffer else stored.tensor,
-        )
+        arguments = Arguments(self._session, inputs, [inputs.index(name)], [value]).check()
+        request = pb.SetInputRequest(loaded=self._number)
+        payload = pack([arguments], lambda **fields: request.MergeFrom(pb.SetInputRequest(**fields)))
         await self._session.ask(pb.Request(set_input=request), payload, timeout=self._timeout)
 
     @operation
@@ -72,8 +67,8 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
         weights = await self._session.driver.offload(lambda: named_weights(params))
         inputs = self._target.inputs
         arguments = Arguments(self._session, inputs, inputs.indices(weights), weights.values()).check()
-        values, payload = pack([arguments])
-        request = pb.Request(load_params=pb.LoadParamsRequest(loaded=self._number, params=values))
+        request = pb.Request(load_params=pb.LoadParamsRequest(loaded=self._number))
+        payload = pack([arguments], request.load_params.params.add)
         await self._session.ask(request, payload, timeout=self._timeout)
         self._target.weights.update(zip(arguments.indices, arguments.types, strict=True))
         self._signature.plans.clear()

@@ -11,8 +11,9 @@ from .._replicas import Replicas
 from .._session import Session
 from .._signature import Specs, TensorSpec, spec_from_proto
 from .._tensor import Outputs
+from .._wire.tensors import Payload
 from ..v1 import execution_pb2 as pb
-from ..v1 import tensor_pb2
+from .buffer import Arguments, pack
 from .calling import Calling, Signature
 from .remote import Mode, operation
 from .results import read_outputs
@@ -93,13 +94,11 @@ class Model(Calling[Mode]):
             signature.inputs, signature.outputs = Specs("input", info.inputs), Specs("output", info.outputs)
             signature.plans = {}
 
-    def _call_request(self, values: list[tensor_pb2.Value]) -> pb.Request:
-        for value in values:  # By name, as the version that answers may have its inputs in another order.
-            value.name = self._signature.inputs.names[value.index]
-            value.ClearField("index")
-        model = self._request
-        infer = pb.InferRequest(model=model.name, version=model.version, inputs=values, outputs=self._selected)
-        return pb.Request(infer=infer)
+    def _call_request(self, arguments: Arguments) -> tuple[pb.Request, Payload]:
+        model, names = self._request, self._signature.inputs.names
+        request = pb.Request(infer=pb.InferRequest(model=model.name, version=model.version, outputs=self._selected))
+        # By name, as the version that answers may have its inputs in another order.
+        return request, pack([arguments], lambda index, **fields: request.infer.inputs.add(name=names[index], **fields))
 
     def __repr__(self) -> str:
         return f"Model({self.name!r} version {self.version}: {self._signature.inputs} -> {self._signature.outputs})"

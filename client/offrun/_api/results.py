@@ -5,7 +5,7 @@ import functools
 from .._dtypes import Array
 from .._links.lane import Call, own_memory
 from .._tensor import Outputs, Tensor
-from .._wire.tensors import Layout, read_layout
+from .._wire.tensors import ANY_LENGTH, Layout, read_layout
 from ..v1 import execution_pb2 as pb
 
 
@@ -13,6 +13,11 @@ from ..v1 import execution_pb2 as pb
 def _read_values(serialized: bytes, available: int) -> tuple[tuple[str, ...], list[Layout]]:
     values = pb.ExecuteResponse.FromString(serialized).outputs
     return tuple(value.name for value in values), [read_layout(value.tensor, available) for value in values]
+
+
+def read_types(call: Call) -> list[Layout]:
+    """Of the buffers that a run made."""
+    return _read_values(call.result().execute.SerializeToString(), ANY_LENGTH)[1]
 
 
 def take_memory(call: Call) -> Array:

@@ -57,9 +57,7 @@ def bench(
             if source is None:
                 callee = await client.model(target)
             else:
-                request, payload = source.to_request()
-                with common.progress("Compiling", payload):
-                    callee = await (await client._compile(request, payload)).load(device)
+                callee = await (await common.compile_source(client, source)).load(device)
             arguments = by_name(callee.inputs, given) if given else _made_up(callee.inputs, sizes)
             await callee(**arguments)
             if not as_json:

@@ -46,10 +46,15 @@ def read_source(program: Path, graph: Path | None, params: Path | None, runtime:
     return read_program(program).amended(runtime, params, None, None, None)
 
 
-def compile_source(client: Client, source: Source) -> Executable:
-    request, payload = source.to_request()
-    with progress("Compiling", payload):
-        return client._session.driver.run(client._compile(request, payload))  # type: ignore[no-any-return]
+def compile_source(client: Client[Any], source: Source) -> Any:
+    """Like one of the client's own methods, it gives the async client's caller something to await."""
+
+    async def compile() -> Executable[Any]:
+        request, payload = source.to_request()
+        with progress("Compiling", payload):
+            return await client._compile(request, payload)
+
+    return client._session.driver.run(compile())
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Coroutine
 from typing import Any, TypeVar
 
 from .._errors import Error, InvalidArgument, Unavailable
-from .._wire.polling import POLL_SECONDS
+from .._wire.polling import Forecast
 from .blocking import BulkLanes
 from .grpc_links import AsyncGrpcLink
 from .lane import BATCH, Call, Lane, Shared
@@ -20,7 +20,7 @@ from .socket_link import SocketLink
 T = TypeVar("T")
 
 # A lone call on the same host may hold the loop this long for its reply, which saves it two turns of the loop.
-_POLL_SECONDS = min(POLL_SECONDS, 150e-6)
+_POLL_SECONDS = 150e-6
 
 
 async def offload(work: Callable[[], T], discard: Callable[[T], object] = lambda result: None) -> T:
@@ -49,7 +49,7 @@ class AsyncDriver:
         self.lane: Lane[SocketLink | AsyncGrpcLink] = Lane(shared)
         self._bulk = BulkLanes(shared)
         self._waiting: set[Call] = set()
-        self._answers_quickly = True
+        self._forecast = Forecast(_POLL_SECONDS, 2 * _POLL_SECONDS)
         self._bind(asyncio.get_running_loop())
 
     def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -123,13 +123,13 @@ class AsyncDriver:
         link, alone, started = self.lane.link, not self._waiting, time.monotonic()
         self._waiting.add(call)
         try:
-            if alone and self._answers_quickly and isinstance(link, SocketLink):
-                link.poll(_POLL_SECONDS)
+            if alone and isinstance(link, SocketLink):
+                link.poll(self._forecast.poll_for)
             # Even with the answer in hand, other tasks must get a turn.
             await (self._sleep(call, deadline) if call.response is None else asyncio.sleep(0))
         finally:
             self._waiting.discard(call)
-        self._answers_quickly = time.monotonic() - started < 2 * _POLL_SECONDS
+        self._forecast.note_wait(time.monotonic() - started)
         if call.response is None:
             raise call.too_late()
 

@@ -29,6 +29,10 @@ _MAX_RESULTS_IN_REGIONS = 8
 _MAX_SENDS = 100
 
 
+def is_bulk(expected_bytes: int, payload: Payload) -> bool:
+    return payload.size >= BULK_BYTES or expected_bytes >= BULK_BYTES
+
+
 class Call:
     """A serialized request, and in time its response. `notes` are its fields about delivery, if it has any."""
 

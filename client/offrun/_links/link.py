@@ -35,7 +35,9 @@ class BlockingLink(Link, Protocol):
 
 
 def reply_decoder(segments: deque[Segment]) -> Decoder:
-    return Decoder(pb.ServerMessage.FromString, "responses", segments, lambda response: allocate(response.chunked))
+    return Decoder(
+        lambda data: pb.ServerMessage.FromString(data).responses, segments, lambda item: allocate(item.chunked)
+    )
 
 
 def hello_message(hello: pb.Hello) -> list[Message]:

@@ -37,6 +37,7 @@ class Lent(NamedTuple):
     size: int
 
 
+Data: TypeAlias = bytes | memoryview
 Attachment: TypeAlias = bytes | Region
 # An item's id, its other fields serialized, and its attachment.
 Parcel: TypeAlias = tuple[int, bytes, Attachment | Payload | Lent]
@@ -60,6 +61,11 @@ def field_header(number: int, value: int, sized: bool = True) -> bytes:
         header.append(value & 0x7F | 0x80)
         value >>= 7
     return bytes([*header, value])
+
+
+def sized_field(number: int, *pieces: Data) -> list[Data]:
+    """A field of bytes or a submessage, left in pieces so that a tensor is copied only when they are joined."""
+    return [field_header(number, sum(map(len, pieces))), *pieces]
 
 
 def encode(parcels: Iterable[Parcel]) -> Iterator[Message]:
@@ -117,18 +123,17 @@ def _chunk_content(message: bytes) -> memoryview:
 class Decoder:
     """Turns a link's messages back into items and their attachments.
 
-    A region is as its sender described it, so the receiver must check it. `reserve` gives the memory that an
-    item's chunks land in, or None to throw them away.
+    `items_in` parses a message. A region is as its sender described it, so the receiver must check it. `reserve`
+    gives the memory that an item's chunks land in, or None to throw them away.
     """
 
     def __init__(
         self,
-        parse: Callable[[bytes], Any],
-        field: str,
+        items_in: Callable[[bytes], Sequence[Any]],
         segments: deque[Segment],
         reserve: Callable[[Any], Region | Array | None] = lambda item: None,
     ) -> None:
-        self._parse, self._field, self._segments, self._reserve = parse, field, segments, reserve
+        self._items_in, self._segments, self._reserve = items_in, segments, reserve
         self._unfinished: tuple[Any, Region | Array | None] | None = None
         self._memory: memoryview | None = None
         self._missing = 0
@@ -137,7 +142,7 @@ class Decoder:
         if self._unfinished is not None:
             return self._add_chunk(self._unfinished, _chunk_content(message))
         try:
-            items = getattr(self._parse(message), self._field)
+            items = self._items_in(message)
         except DecodeError as error:
             raise ProtocolError(f"the message is not valid protobuf: {error}") from None
         if len(items) > MAX_ITEMS_PER_MESSAGE:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from .messages import MAX_MESSAGE_BYTES, MAX_REGIONS_PER_MESSAGE, Message, ProtocolError
-from .polling import POLL_SECONDS, keep_polling
+from .polling import Forecast, keep_polling
 from .regions import Segment
 
 _LENGTH = struct.Struct("<I")
@@ -85,7 +85,7 @@ class BlockingPipe:
         self.reader = Reader(sock)
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
-        self._waited_long = False
+        self._forecast = Forecast()
 
     def send(self, messages: Iterable[Message]) -> None:
         for data, regions in messages:
@@ -94,14 +94,13 @@ class BlockingPipe:
             if sent < len(frame):
                 self.socket.sendall(memoryview(frame)[sent:])
 
-    def receive(self, timeout: float | None = None, poll_for: float = POLL_SECONDS) -> list[bytes]:
+    def receive(self, timeout: float | None = None, may_poll: bool = True) -> list[bytes]:
         """The messages that one read completes, which may be none."""
         started = time.perf_counter()
-        # A long wait is likely to be followed by another, and polling through a run slows the run by as much.
-        ready = self.poll(0 if self._waited_long else poll_for) or self._poll.poll(
+        ready = (may_poll and self.poll(self._forecast.poll_for)) or self._poll.poll(
             None if timeout is None else min(max(timeout, 0), 3600) * 1000
         )
-        self._waited_long = time.perf_counter() - started > POLL_SECONDS
+        self._forecast.note_wait(time.perf_counter() - started)
         return self.reader.read() if ready else []
 
     def poll(self, seconds: float) -> bool:

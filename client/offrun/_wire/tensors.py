@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._array_ops import checked_shape
-from .._dtypes import Array, DType, Shape, dtype_from_proto, dtype_to_proto, format_type
+from .._dtypes import Array, DType, Shape, Types, dtype_from_proto, dtype_to_proto, format_type
 from .._errors import InvalidArgument
 from ..v1 import tensor_pb2
 
 # XLA reads an input in place only at this alignment, and JAX imports one without a copy only at it.
 ALIGNMENT = 64
+ANY_LENGTH = 1 << 63  # For a description whose bytes have been checked already, or that has none.
 _REMEMBERED_BYTES = 256
 
 
@@ -88,7 +89,7 @@ class Packing(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def packing_for(types: tuple[tuple[DType, Shape], ...]) -> Packing:
+def packing_for(types: Types) -> Packing:
     tensors, offsets, gaps, size = [], [], [], 0
     for dtype, shape in types:
         gaps.append(bytes(-size % ALIGNMENT))

@@ -1,15 +1,14 @@
 """Data in workers: where it is, whose turn it is, and how it gets to where it is needed."""
 
 import asyncio
-import math
 from collections.abc import Iterable, Sequence
 from types import TracebackType
 
 from offrun import BufferLost, Error, InvalidArgument
-from offrun._dtypes import DType, Shape, dtype_from_proto
 from offrun._errors import error_for
 from offrun._wire.messages import Attachment
 from offrun._wire.regions import INLINE_BYTES
+from offrun._wire.tensors import ANY_LENGTH, Layout, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
@@ -17,6 +16,10 @@ from ..workers import tasks_pb2
 from ..workers.process import Worker, pinned
 from ..workers.residents import Resident
 from ..workers.tenants import Requester, Tenant
+from .responses import output_layouts
+
+_UNWRITTEN = Error.reason, "this buffer was never written"
+_CONSUMED = InvalidArgument.reason, "this buffer was donated to a run, which consumed it; use that run's output"
 
 
 class Block(Resident):
@@ -28,10 +31,9 @@ class Block(Resident):
         super().__init__(worker)
         self.device = device
 
-    def set_type(self, tensor: tensor_pb2.Tensor, tenant: Tenant | None) -> "Block":
-        self.dtype: DType = dtype_from_proto(tensor.dtype)
-        self.shape: Shape = tuple(tensor.shape)
-        self.charge(tenant, math.prod(self.shape) * self.dtype.itemsize)
+    def set_type(self, layout: Layout, tenant: Tenant | None) -> "Block":
+        self.dtype, self.shape = layout.dtype, layout.shape
+        self.charge(tenant, layout.nbytes)
         return self
 
 
@@ -49,7 +51,7 @@ class Buffer:
         self.reads: set[asyncio.Future[None]] = set()
         self._home: Block | None = None
         self._copies: dict[tuple[Worker, str], Block] = {}
-        self._failure = (Error.reason, "this buffer was never written")
+        self._failure = _UNWRITTEN
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +66,7 @@ class Buffer:
         self._home, self._copies, self._failure = None, {}, (error.reason, str(error))
 
     def consume(self) -> None:
-        self.spoil(InvalidArgument("this buffer was donated to a run, which consumed it; use that run's output"))
+        self._home, self._copies, self._failure = None, {}, _CONSUMED
 
     def home(self, what: str = "the buffer") -> Block:
         """The contents, or the reason why there are none. Only for whoever has a turn."""
@@ -77,14 +79,16 @@ class Buffer:
             raise BufferLost(f"{what} was lost when the worker for {worker.runtime!r} {worker.fate}; give it again")
         return self._home
 
+    def already_on(self, worker: Worker, device: str) -> Block | None:
+        home = self.home()
+        return home if home.worker is worker and home.device == device else self._copies.get((worker, device))
+
     async def on(self, worker: Worker, device: str, requester: Requester) -> Block:
         """The contents on that device. A copy is kept, so that a loop pays for the move once."""
-        home = self.home()
-        if home.worker is worker and home.device == device:
-            return home
-        if (worker, device) not in self._copies:
-            self._copies[worker, device] = await copy_block(home, worker, device, requester)
-        return self._copies[worker, device]
+        block = self.already_on(worker, device)
+        if block is None:
+            block = self._copies[worker, device] = await copy_block(self.home(), worker, device, requester)
+        return block
 
 
 class Turn:
@@ -137,7 +141,9 @@ async def put_blocks(
     quick = len(attachment) <= INLINE_BYTES and not any(tensor.strides for tensor in tensors)
     await worker.ask(task, attachment, quick, requester, must_run=True)
     tenant = None if requester is None else requester.tenant
-    return [block.set_type(tensor, tenant) for block, tensor in zip(blocks, tensors, strict=True)]
+    return [
+        block.set_type(read_layout(tensor, ANY_LENGTH), tenant) for block, tensor in zip(blocks, tensors, strict=True)
+    ]
 
 
 async def fetch_blocks(
@@ -156,7 +162,7 @@ async def derive_block(
     block = Block(worker, request.device)
     request.result = block.number
     result, _ = await worker.ask(tasks_pb2.Task(derive=request), attachment, requester=requester)
-    return block.set_type(result.made[0], requester.tenant)
+    return block.set_type(output_layouts(result.response)[0], requester.tenant)
 
 
 async def copy_block(block: Block, worker: Worker, device: str, requester: Requester) -> Block:

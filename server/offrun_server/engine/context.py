@@ -5,11 +5,13 @@ import dataclasses
 from collections.abc import Coroutine, Iterator, Sized
 from typing import Any, TypeAlias
 
+import anyio.to_thread
+
 from offrun import InvalidArgument
 from offrun._limits import Limits
-from offrun._wire.messages import Attachment
+from offrun._wire.messages import CHUNK_BYTES, Attachment
 from offrun._wire.regions import INLINE_BYTES, Region, RegionPool
-from offrun._wire.tensors import Layout, read_layout
+from offrun._wire.tensors import Layout, Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
@@ -57,6 +59,28 @@ class Context:
         region = Region(self.regions.take(capacity), size, self.regions)
         self.supervisor.memory.count(region, capacity)
         return region
+
+    def attach(self, payload: Payload, lent: Attachment = b"") -> Attachment:
+        """A payload's bytes, over those of `lent` if they fit there."""
+        if payload.size <= INLINE_BYTES:
+            return payload.tobytes()
+        region = self._region_for(payload, lent)
+        payload.write(region.memory)
+        return region
+
+    async def attach_aside(self, payload: Payload) -> Attachment:
+        """The same, without holding up the loop for a large copy."""
+        if payload.size <= CHUNK_BYTES:
+            return self.attach(payload)
+        region = self._region_for(payload, b"")
+        await anyio.to_thread.run_sync(payload.write, region.memory)
+        return region
+
+    def _region_for(self, payload: Payload, lent: Attachment) -> Region:
+        if isinstance(lent, Region) and lent.segment.capacity >= payload.size:
+            lent.size = payload.size
+            return lent
+        return self.region(payload.size)
 
     def check_answer(self, size: int, lent: Attachment, made_first: int = 0) -> None:
         """Whether there is memory for an answer of this size, which goes in the request's own region if it fits."""

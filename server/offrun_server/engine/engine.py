@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeAlias
 
 from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
-from offrun._errors import error_for
 from offrun._limits import Limits
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment
 from offrun._wire.regions import INLINE_BYTES
@@ -25,6 +24,7 @@ from .exchange import Exchange, Sink
 from .executables import MAX_SHAPES
 from .exporting import export
 from .leases import Lease, Leases
+from .responses import parsed_response
 from .roles import Role
 from .running import Running
 from .storing import Storing
@@ -187,14 +187,6 @@ class Engine:
 
     def _unknown(self, exchange: Exchange) -> None:
         raise Unsupported(f"this server, version {__version__}, does not know that kind of request")
-
-
-def parsed_response(serialized: bytes) -> pb.Response:
-    """It raises the response's error."""
-    response = pb.Response.FromString(serialized)
-    if response.HasField("error"):
-        raise error_for(response.error.reason, response.error.message)
-    return response
 
 
 async def _finish(exchange: Exchange, rest: Coroutine[Any, Any, None]) -> None:

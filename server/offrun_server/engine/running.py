@@ -1,8 +1,9 @@
 """Handlers for the requests that run a program: calls, executions, and runs on stored inputs."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from offrun import Error, InvalidArgument
 from offrun._dtypes import Shape
@@ -20,6 +21,7 @@ from .context import Context, Rest
 from .exchange import Exchange
 from .executables import MAX_SHAPES, Instance
 from .loaded import Loaded, Plan
+from .responses import output_layouts
 
 _MAX_PLANS = 1024
 
@@ -35,7 +37,8 @@ class _Sent(NamedTuple):
     layout: Layout
 
 
-class _Run(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Run:
     loaded: Loaded
     rows: Sequence[Sequence[Buffer | _Sent | None]]  # [device][input], with None for an embedded weight.
     returned: Sequence[int] = ()  # The outputs to answer with,
@@ -43,10 +46,13 @@ class _Run(NamedTuple):
     donated: Sequence[int] = ()
     launch_id: int = 0
     context: ExecuteContext | None = None
+    buffers: list[Buffer] = dataclasses.field(init=False)
+    consumed: list[Buffer] = dataclasses.field(init=False)
 
-    def buffers(self, indices: Sequence[int] | None = None) -> list[Buffer]:
-        sources = [row[index] for row in self.rows for index in (range(len(row)) if indices is None else indices)]
-        return [source for source in sources if isinstance(source, Buffer)]
+    def __post_init__(self) -> None:
+        self.buffers = [source for row in self.rows for source in row if isinstance(source, Buffer)]
+        donated = [row[index] for row in self.rows for index in self.donated]
+        self.consumed = [source for source in donated if isinstance(source, Buffer)]
 
 
 def key_of(value: tensor_pb2.Value | pb.SetInputRequest | pb.FetchOutputRequest) -> str | int | None:
@@ -74,7 +80,7 @@ class Running:
             return self._on_stored_inputs(exchange, loaded)
         run = _Run(loaded, [self._row(exchange, loaded, request.inputs)], _selected(loaded, request))
         # A buffer with a handle may change between calls, and must take its turn each time.
-        reusable = all(buffer.private for buffer in run.buffers())
+        reusable = all(buffer.private for buffer in run.buffers)
         return self._start(exchange, run, (loaded.plans, key) if reusable else None)
 
     def _on_stored_inputs(self, exchange: Exchange, loaded: Loaded) -> Rest:
@@ -122,8 +128,8 @@ class Running:
                 options.launch_id,
                 context,
             )
-            check_donations(run.buffers(donated), run.buffers())
-            if not set(results).isdisjoint(run.buffers()):
+            check_donations(run.consumed, run.buffers)
+            if not set(results).isdisjoint(run.buffers):
                 raise InvalidArgument("a run cannot take its own result as an input")
         except Error as error:
             for buffer in results:
@@ -134,18 +140,18 @@ class Running:
     def _row(
         self, exchange: Exchange, loaded: Loaded, values: Sequence[tensor_pb2.Value]
     ) -> list[Buffer | _Sent | None]:
-        inputs = loaded.executable.inputs
+        inputs, values = loaded.executable.inputs, list(values)
         row: dict[int, Buffer | _Sent] = dict(loaded.weights)
         for index, value in zip(inputs.bind([key_of(value) for value in values], loaded.weights), values, strict=True):
-            if value.buffer:
-                row[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
+            if number := value.buffer:
+                row[index] = exchange.lease.get(number, Buffer, "buffer")
             else:
-                layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
-                row[index] = _Sent(value.tensor, layout)
-        return [row.get(index) for index in range(len(inputs))]
+                tensor = value.tensor
+                row[index] = _Sent(tensor, self._context.layout(tensor, exchange.attachment, inputs.labels[index]))
+        return list(map(row.get, range(len(inputs))))
 
     def _start(self, exchange: Exchange, run: _Run, remember: tuple[dict[bytes, Plan], bytes] | None = None) -> Rest:
-        turn = Turn(run.buffers(), run.buffers(run.donated), run.results)
+        turn = Turn(run.buffers, run.consumed, run.results)
 
         async def rest() -> None:
             async with turn:
@@ -159,18 +165,19 @@ class Running:
                     if run.results
                 ]
                 message.keep.extend([block.number for block in made])
-                task = tasks_pb2.Task(run=message.SerializeToString())
+                task = tasks_pb2.Task(run=message.SerializeToString(deterministic=True))
                 with self._context.making(lease, self._growth(run, instance, exchange.attachment), device):
-                    for buffer in run.buffers(run.donated):
+                    for buffer in run.consumed:
                         buffer.consume()
                     # A run that has consumed its inputs must happen, whether or not anybody still waits for it.
                     must_run = bool(run.donated)
                     result, attachment = await worker.ask(task, exchange.attachment, instance.quick, exchange, must_run)
                 instance.fastest = min(instance.fastest, result.seconds)
-                for buffer, block, tensor in zip(run.results, made, result.made, strict=True):
-                    buffer.fill(block.set_type(tensor, lease))
-                if made and not instance.sized:
-                    self._context.check_room(lease, 0, device)
+                if made:
+                    for buffer, block, layout in zip(run.results, made, output_layouts(result.response), strict=True):
+                        buffer.fill(block.set_type(layout, lease))
+                    if not instance.sized:
+                        self._context.check_room(lease, 0, device)
 
             if remember is not None:
                 plans, key = remember
@@ -179,9 +186,8 @@ class Running:
                     del plans[next(iter(plans))]
                 ends = [source.layout.end for source in run.rows[0] if isinstance(source, _Sent)]
                 plans[key] = Plan(instance, task.SerializeToString(), max(ends, default=0), blocks)
-            named = zip(exchange.request.execute.execution.results, result.made, strict=False)
-            buffers = pb.ExecuteResponse(outputs=[{"buffer": number, "tensor": tensor} for number, tensor in named])
-            exchange.answer(result.response or pb.Response(execute=buffers), attachment)
+            stored = run.results and run.results[0].private
+            exchange.answer(pb.Response() if stored else result.response, attachment)
 
         return rest()
 
@@ -193,7 +199,7 @@ class Running:
             size = sum(instance.output_sizes[index] for index in run.returned)
             self._context.check_answer(size, lent, instance.output_bytes if on_host else 0)
             return 0
-        donated = sum(buffer.nbytes for buffer in run.buffers(run.donated))
+        donated = sum(buffer.nbytes for buffer in run.consumed)
         return instance.output_bytes * len(run.rows) - donated
 
     async def _prepare(self, run: _Run, exchange: Exchange) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
@@ -202,20 +208,18 @@ class Running:
         inputs = executable.inputs
         shapes = []
         for row in run.rows:
-            typed = {
-                index: source.layout if isinstance(source, _Sent) else source.home(f"input {inputs.names[index]!r}")
-                for index, source in enumerate(row)
-                if source is not None
-            }
-            inputs.check((index, each.dtype, each.shape) for index, each in typed.items())
-            types = inputs.types_with({index: (each.dtype, each.shape) for index, each in typed.items()})
-            shapes.append([shape for _, shape in types])
+            typed: list[Any] = [
+                source.home(label) if isinstance(source, Buffer) else spec if source is None else source.layout
+                for source, spec, label in zip(row, inputs.specs, inputs.labels, strict=True)
+            ]
+            inputs.check([(index, each.dtype, each.shape) for index, each in enumerate(typed)])
+            shapes.append([each.shape for each in typed])
         if any(other != shapes[0] for other in shapes):
             raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")
 
         worker = self._supervisor.worker(executable.runtime, exchange.lease, executable.digest)
         # An input may be in a worker that is about to be replaced, while the next one takes seconds to start.
-        with pinned({worker, *(buffer.home().worker for buffer in run.buffers())}):
+        with pinned({worker, *(buffer.home().worker for buffer in run.buffers)}):
             return await self._place(run, shapes[0], worker, exchange)
 
     async def _place(
@@ -230,16 +234,18 @@ class Running:
             if run.context.worker is not worker:
                 raise InvalidArgument(f"the context does not belong to the running worker for {executable.runtime!r}")
             message.context = run.context.number
-        blocks = []
+        blocks: list[Block] = []
+        numbers: list[int] = []
         for device, row in zip(run.loaded.devices, run.rows, strict=True):
             for source in row:
-                if isinstance(source, _Sent):
-                    message.inputs.add(tensor=source.tensor)
-                elif source is None:
-                    message.inputs.add()
-                else:
-                    blocks.append(await source.on(worker, device, exchange))
-                    message.inputs.add(buffer=blocks[-1].number)
+                if isinstance(source, Buffer):
+                    blocks.append(source.already_on(worker, device) or await source.on(worker, device, exchange))
+                    numbers.append(blocks[-1].number)
+                    continue
+                if source is not None:
+                    message.sent[len(numbers)].CopyFrom(source.tensor)
+                numbers.append(0)
+        message.buffers.extend(numbers)
         return instance, message, blocks
 
     async def create_context(self, exchange: Exchange) -> None:

@@ -54,7 +54,7 @@ class Storing:
             if value.buffer:  # Its type is checked when it is used, since it may not have one yet.
                 buffers[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
             else:
-                layout = self._context.layout(value.tensor, exchange.attachment, f"input {inputs.names[index]!r}")
+                layout = self._context.layout(value.tensor, exchange.attachment, inputs.labels[index])
                 types.append((index, layout.dtype, layout.shape))
                 size += layout.nbytes
                 buffers[index] = Buffer(private=True)
@@ -92,7 +92,7 @@ class Storing:
 
         async def rest() -> None:
             async with turn:
-                block = buffer.home(f"output {outputs.names[index]!r}")
+                block = buffer.home(outputs.labels[index])
                 values, attachment = await self._fetch([block], exchange)
             exchange.answer(pb.Response(fetch_output=pb.TensorResponse(tensor=values.outputs[0].tensor)), attachment)
 

@@ -78,7 +78,7 @@ class ExecutionService:
                     return (await self._engine.info(message)).SerializeToString()
                 metadata = metadata_of(context)
                 lease_id, role = metadata.get("offrun-lease"), role_of(self._access, metadata)
-                return (await unary.call(self._engine, kind, message, lease_id, role)).SerializeToString()  # type: ignore[no-any-return]
+                return await unary.call(self._engine, kind, message, lease_id, role)
             except Error as error:
                 await abort(context, error)
 

@@ -47,7 +47,7 @@ class Stream:
         self._unread = self._turn_due = False
         self._waiting: deque[tuple[pb.Request, Attachment]] = deque()
         self._decoder: Decoder | None = Decoder(
-            _parse, "requests", deque() if segments is None else segments, self._reserve
+            lambda message: _parse(message).requests, deque() if segments is None else segments, self._reserve
         )
         lease.hold()
         if hello.lane:

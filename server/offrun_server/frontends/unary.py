@@ -2,50 +2,62 @@
 
 from typing import Any
 
+import numpy as np
+
 from offrun import InvalidArgument, NotFound, ResourceExhausted
 from offrun._dtypes import format_type
-from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, memory_of
-from offrun._wire.regions import INLINE_BYTES
+from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, Data, memory_of, sized_field
 from offrun._wire.tensors import Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
+from ..engine.context import Context
 from ..engine.engine import Engine
 from ..engine.leases import UNARY_SECONDS
 from ..engine.roles import Role
 
+# Field numbers: of `Tensor.data`, `Value.tensor`, `ExecuteResponse.outputs` and `TensorResponse.tensor`.
+_DATA, _VALUE_TENSOR, _OUTPUTS, _FETCHED = 7, 2, 1, 1
 
-async def call(engine: Engine, kind: str, message: Any, lease_id: str | None, role: Role) -> Any:
-    """`kind` is the request's field in `Request`."""
+
+async def call(engine: Engine, kind: str, message: Any, lease_id: str | None, role: Role) -> bytes:
+    """`kind` is the request's field in `Request`. It returns the RPC's response."""
     if not lease_id and kind != "compile":
         raise NotFound("the call has no `offrun-lease` metadata; send the lease that Compile returned")
     lease = engine.leases.find(lease_id, role) if lease_id else engine.leases.open(role)
     lease.hold()
     try:
-        request = pb.Request(**{kind: message})
-        response, attachment = await engine.ask(lease, request, _gather_bytes(engine, request))
+        attachment = await _take_bytes(engine.context, _values_in(message))
+        response, attachment = await engine.ask(lease, pb.Request(**{kind: message}), attachment)
     except BaseException:
         if not lease_id:  # Its id never reached the client.
             lease.end()
         raise
     finally:
         lease.let_go(UNARY_SECONDS)
-    _scatter_bytes(response, attachment)
-    result = response.WhichOneof("result")
-    return getattr(response, result) if result else pb.Empty()
+    _check_unary_size(len(attachment), "response")
+    return b"".join(_result_with_bytes(response, np.frombuffer(memory_of(attachment), np.uint8).data))
 
 
-def _gather_bytes(engine: Engine, request: pb.Request) -> Attachment:
-    values: list[Any] = [*request.execute.inputs, *request.compile.program.files, *request.compile.params]
-    if request.HasField("set_input"):
-        values.append(request.set_input)
+def _values_in(message: Any) -> list[Any]:
+    match message:
+        case pb.CompileRequest():
+            return [*message.program.files, *message.params]
+        case pb.ExecuteRequest():
+            return list(message.inputs)
+        case pb.SetInputRequest():
+            return [message]
+    return []
+
+
+async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
     values = [value for value in values if not value.buffer]
     arrays = []
     for value in values:
         tensor, what = value.tensor, f"tensor {value.name!r}"
         if not value.HasField("tensor"):
             raise InvalidArgument(f"{what} is missing")
-        engine.context.check_rank(tensor.shape, what)
+        context.check_rank(tensor.shape, what)
         data = tensor.data
         tensor.ClearField("data")
         layout = read_layout(tensor, len(data), what)
@@ -55,25 +67,30 @@ def _gather_bytes(engine: Engine, request: pb.Request) -> Attachment:
         arrays.append(layout.view(data))
     payload = Payload(arrays)
     _check_unary_size(payload.size, "request")
-    engine.context.check_size(payload.size, "the request")
+    context.check_size(payload.size, "the request")
     for value, description in zip(values, payload.packing.tensors, strict=True):
         value.tensor.CopyFrom(description)
-    if payload.size <= INLINE_BYTES:
-        return payload.tobytes()
-    region = engine.context.region(payload.size)
-    payload.write(region.memory)
-    return region
+    return await context.attach_aside(payload)
 
 
-def _scatter_bytes(response: pb.Response, attachment: Attachment) -> None:
-    _check_unary_size(len(attachment), "response")
-    tensors: list[tensor_pb2.Tensor] = [value.tensor for value in response.execute.outputs if not value.buffer]
-    if response.HasField("fetch_output"):
-        tensors.append(response.fetch_output.tensor)
-    memory = memory_of(attachment)
-    for tensor in tensors:
-        tensor.data = read_layout(tensor, len(memory)).view(memory).tobytes()
+def _result_with_bytes(response: pb.Response, memory: memoryview) -> list[Data]:
+    """In pieces, since a protobuf object would copy each tensor three more times."""
+
+    def field(number: int, tensor: tensor_pb2.Tensor) -> list[Data]:
+        layout = read_layout(tensor, len(memory))
         tensor.byte_offset = 0
+        return sized_field(number, tensor.SerializeToString(), *sized_field(_DATA, memory[layout.offset : layout.end]))
+
+    kind = response.WhichOneof("result")
+    if kind == "fetch_output":
+        return field(_FETCHED, response.fetch_output.tensor)
+    if kind != "execute" or not memory:
+        return [getattr(response, kind).SerializeToString()] if kind else []
+    pieces: list[Data] = []
+    for value in response.execute.outputs:
+        name = tensor_pb2.Value(name=value.name).SerializeToString()
+        pieces += sized_field(_OUTPUTS, name, *field(_VALUE_TENSOR, value.tensor))
+    return pieces
 
 
 def _check_unary_size(size: int, what: str) -> None:

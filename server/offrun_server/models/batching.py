@@ -3,7 +3,6 @@
 import bisect
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,12 +10,12 @@ import numpy as np
 
 from offrun import Error, InvalidArgument
 from offrun._array_ops import move_runs
-from offrun._dtypes import Array, DType, Shape
+from offrun._dtypes import Array, DType, Shape, Types
 from offrun._signature import ANY_SIZE, TensorSpec
 
 from ..engine.executables import MAX_SHAPES
 from .config import Options
-from .program import Program, Types
+from .program import Program
 
 
 class Extent(NamedTuple):
@@ -27,8 +26,8 @@ class Extent(NamedTuple):
     group: tuple[Shape, ...]
     trims: tuple[tuple[slice, ...], ...]  # For each output, without its first axis.
 
-
-Member = tuple[Extent, Sequence[Array]]
+    def times(self, calls: int) -> "Extent":
+        return Extent(self.rows * calls, *self[1:])
 
 
 class Batching:
@@ -114,17 +113,15 @@ class Batching:
             shapes = tuple(tuple(map(max, zip(*each, strict=True))) for each in by_input)
         return tuple([(dtype, (rows, *shape)) for dtype, shape in zip(self.dtypes, shapes, strict=True)])
 
-    def merge(self, members: Sequence[Member], targets: Sequence[Array]) -> None:
+    def merge(self, members: Sequence[Sequence[Array]], targets: Sequence[Array]) -> None:
         """Fill `targets`, which have the `types` of these members."""
-        alike = [[arrays for _, arrays in run] for _, run in itertools.groupby(members, operator.itemgetter(0))]
         for index, target in enumerate(targets):
             if self.buckets:
                 target[...] = self.pads[index]
             at = 0
-            for calls in alike:
-                source = calls[0][index] if len(calls) == 1 else np.concatenate([arrays[index] for arrays in calls])
-                _move_rows(target, source, at)
-                at += len(source)
+            for arrays in members:
+                _move_rows(target, arrays[index], at)
+                at += len(arrays[index])
             # A real row, since a made-up one might make the program fail.
             target[at:] = target[0] if at else self.pads[index]
 

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from offrun import InvalidArgument
-from offrun._dtypes import Array
+from offrun._dtypes import Array, Types
 from offrun._wire.messages import Attachment, memory_of
 from offrun._wire.tensors import Packing, Payload, packing_for
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ..engine.context import Context
-from ..engine.engine import Engine, parsed_response
+from ..engine.engine import Engine
 from ..engine.exchange import Exchange
+from ..engine.responses import parsed_response
 from ..engine.running import key_of
 from .batching import Batching, Extent
-from .program import Program, Types, attach
+from .program import Program
 from .signature import Signature
 
 _MAX_ANSWERS = 64
@@ -67,9 +70,20 @@ class Form:
         self._own_answers: dict[bytes, bytes] = {}
         self._shared_answers: dict[Types, tuple[bytes, Packing]] = {}
 
-    def arrays(self, attachment: Attachment) -> list[Array]:
-        memory = memory_of(attachment)
-        return [layout.view(memory) for layout in self._layouts]
+    def arrays(self, attachments: Sequence[Attachment]) -> list[Array]:
+        """The inputs of several such calls, with their rows joined."""
+        if len(attachments) == 1:
+            return [layout.view(memory_of(attachments[0])) for layout in self._layouts]
+        size = self.needs_bytes
+        joined = b"".join([memory_of(attachment)[:size] for attachment in attachments])  # type: ignore[misc]
+        stacks = []
+        for layout in self._layouts:
+            first = layout.view(joined)
+            stack = np.ndarray(
+                (len(attachments), *first.shape), first.dtype, joined, layout.offset, (size, *first.strides)
+            )
+            stacks.append(stack.reshape(len(attachments) * len(first), *first.shape[1:]))
+        return stacks
 
     def answer_to_own_run(self, response: bytes) -> bytes:
         """The program's response, as the caller is to see it. It raises the run's error."""
@@ -106,7 +120,8 @@ async def replace_buffers(front: Engine, exchange: Exchange) -> None:
     sources = [(next(contents), fetched) if value.buffer else (value, exchange.attachment) for value in values]
     arrays = [front.context.layout(v.tensor, data, f"input {v.name!r}").view(memory_of(data)) for v, data in sources]
     payload = Payload(arrays)
-    exchange.attachment = await attach(front.context, payload)
+    front.context.check_size(payload.size, "the request")
+    exchange.attachment = await front.context.attach_aside(payload)
     for value, tensor in zip(values, payload.packing.tensors, strict=True):
         value.buffer = 0
         value.tensor.CopyFrom(tensor)

@@ -3,39 +3,18 @@
 import functools
 from collections.abc import Sequence
 
-import anyio.to_thread
-
 from offrun import Unsupported
-from offrun._dtypes import Array, DType, Shape
+from offrun._dtypes import Array, Types
 from offrun._programs.source import Source
 from offrun._signature import Specs, TensorSpec, spec_to_proto
 from offrun._wire.messages import Attachment, memory_of
-from offrun._wire.regions import INLINE_BYTES
-from offrun._wire.tensors import Layout, Payload, packing_for, read_layout
+from offrun._wire.tensors import Payload, packing_for, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
-from ..engine.context import Context
-from ..engine.engine import Engine, parsed_response, request_ids
+from ..engine.engine import Engine, request_ids
 from ..engine.exchange import Exchange, Sink
 from ..engine.roles import Role
-
-Types = tuple[tuple[DType, Shape], ...]
-
-
-@functools.lru_cache(1024)
-def output_layouts(response: bytes, available: int) -> list[Layout]:
-    """Where a run's outputs are in its attachment. It raises the run's error."""
-    return [read_layout(value.tensor, available) for value in parsed_response(response).execute.outputs]
-
-
-async def attach(context: Context, payload: Payload) -> Attachment:
-    if payload.size <= INLINE_BYTES:
-        return payload.tobytes()
-    context.check_size(payload.size, "the request")
-    region = context.region(payload.size)
-    await anyio.to_thread.run_sync(payload.write, region.memory)
-    return region
 
 
 class Program:
@@ -53,7 +32,7 @@ class Program:
 
     async def load(self, source: Source, device: str | None) -> None:
         request, payload = source.to_request()
-        attachment = await attach(self._engine.context, payload)
+        attachment = await self._attach(payload)
         compiled = (await self._ask(pb.Request(compile=request), attachment))[0].compile
         load = pb.LoadRequest(executable=compiled.executable, device=device)
         loaded = (await self._ask(pb.Request(load=load)))[0].load
@@ -93,9 +72,13 @@ class Program:
     async def run(self, arrays: Sequence[Array]) -> list[Array]:
         payload = Payload(arrays)
         request = self.request(payload.packing.tensors, range(len(self.outputs)))
-        response, attachment = await self._ask(request, await attach(self._engine.context, payload))
+        response, attachment = await self._ask(request, await self._attach(payload))
         memory = memory_of(attachment)
         return [read_layout(value.tensor, len(memory)).view(memory) for value in response.execute.outputs]
+
+    async def _attach(self, payload: Payload) -> Attachment:
+        self._engine.context.check_size(payload.size, "the request")
+        return await self._engine.context.attach_aside(payload)
 
     async def _ask(self, request: pb.Request, attachment: Attachment = b"") -> tuple[pb.Response, Attachment]:
         return await self._engine.ask(self.lease, request, attachment)

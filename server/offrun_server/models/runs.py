@@ -1,20 +1,25 @@
 """One run of a model's program: what goes to it, and how its outputs get back to the calls."""
 
+import itertools
+import operator
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from offrun._dtypes import Array
 from offrun._wire.messages import Attachment, memory_of
-from offrun._wire.regions import INLINE_BYTES, Region
-from offrun._wire.tensors import Payload, packing_for
+from offrun._wire.regions import INLINE_BYTES
+from offrun._wire.tensors import Packing, Payload, packing_for
 from offrun.v1 import execution_pb2 as pb
 
 from ..engine.context import Context
 from ..engine.exchange import Exchange
-from .batching import Batching, Extent
+from ..engine.responses import output_layouts
+from .batching import Batching
 from .calls import Form
-from .program import Program, output_layouts
+from .program import Program
 
 
 class Call(NamedTuple):
@@ -42,12 +47,18 @@ class Run:
 
 
 class BatchRun(Run):
+    """Small calls in a row that have one form are handled as one, since a view of each would cost more than a copy."""
+
     def __init__(self, calls: list[Call], batching: Batching, program: Program, context: Context) -> None:
         super().__init__(calls)
         self._batching, self._program, self._context = batching, program, context
-        self._extents: list[Extent] = [call.form.extent for call in calls]  # type: ignore[misc]
+        self._groups: list[tuple[Form, list[Call]]] = []
+        for form, run in itertools.groupby(calls, operator.attrgetter("form")):
+            alike = list(run)
+            self._groups += [(form, alike)] if form.needs_bytes <= INLINE_BYTES else [(form, [one]) for one in alike]
+        self._extents = [form.extent.times(len(alike)) for form, alike in self._groups]  # type: ignore[union-attr]
         self._types = batching.types(self._extents)
-        wanted = {call.form.positions for call in calls}
+        wanted = {form.positions for form, _ in self._groups}
         self._positions = wanted.pop() if len(wanted) == 1 else tuple(sorted(set().union(*wanted)))
 
     def prepare(self, room: int) -> tuple[pb.Request, Attachment]:
@@ -57,8 +68,8 @@ class BatchRun(Run):
         memory = np.zeros(packing.size, np.uint8) if region is None else region.memory
         places = zip(self._types, packing.offsets, strict=True)
         targets = [np.ndarray(shape, dtype, memory, offset) for (dtype, shape), offset in places]
-        inputs = [call.form.arrays(call.attachment) for call in self.calls]
-        self._batching.merge(list(zip(self._extents, inputs, strict=True)), targets)
+        members = [form.arrays([call.attachment for call in alike]) for form, alike in self._groups]
+        self._batching.merge(members, targets)
         request = self._program.packed_request(self._types, self._positions)
         request.expected_bytes = room
         return request, memory.tobytes() if region is None else region
@@ -67,18 +78,23 @@ class BatchRun(Run):
         memory, positions = memory_of(attachment), self._positions
         outputs = [layout.view(memory) for layout in output_layouts(response, len(memory))]
         _, (rows, *_) = self._types[0]
-        for call, arrays in zip(self.calls, self._batching.split(self._extents, positions, outputs, rows), strict=True):
-            form = call.form
+        parts = self._batching.split(self._extents, positions, outputs, rows)
+        for (form, alike), arrays in zip(self._groups, parts, strict=True):
             if form.positions != positions:
                 arrays = [arrays[positions.index(position)] for position in form.positions]
-            described, packing = form.answer_from_batch(tuple([(array.dtype, array.shape) for array in arrays]))
-            call.exchange.answer(described, self._attach(Payload(arrays, packing), call.attachment))
+            stacks = [array.reshape(len(alike), len(array) // len(alike), *array.shape[1:]) for array in arrays]
+            described, packing = form.answer_from_batch(tuple([(stack.dtype, stack.shape[1:]) for stack in stacks]))
+            for call, its_bytes in zip(alike, self._attach_each(stacks, packing, alike), strict=True):
+                call.exchange.answer(described, its_bytes)
 
-    def _attach(self, payload: Payload, lent: Attachment) -> Attachment:
-        if payload.size <= INLINE_BYTES:
-            return payload.tobytes()
-        if not isinstance(lent, Region) or lent.segment.capacity < payload.size:
-            lent = self._context.region(payload.size)
-        lent.size = payload.size
-        payload.write(lent.memory)
-        return lent
+    def _attach_each(self, stacks: list[Array], packing: Packing, calls: list[Call]) -> Iterable[Attachment]:
+        """Each of `stacks` is an output, with an axis for the calls in front."""
+        size = packing.size
+        if not 0 < size <= INLINE_BYTES:
+            payloads = (Payload([stack[number] for stack in stacks], packing) for number in range(len(calls)))
+            return map(self._context.attach, payloads, [call.attachment for call in calls])
+        table = np.zeros((len(calls), size), np.uint8)
+        for stack, offset in zip(stacks, packing.offsets, strict=True):
+            columns = np.frombuffer(stack.tobytes(), np.uint8).reshape(len(calls), -1)
+            table[:, offset : offset + columns.shape[1]] = columns
+        return table.view(f"V{size}").ravel().tolist()  # type: ignore[no-any-return]

@@ -151,7 +151,7 @@ class Trials:
     async def _together(self, batching: Batching, rows: Sequence[list[Array]]) -> list[list[Array]]:
         extents = [batching.extent([array.shape for array in row]) for row in rows]
         targets = [np.empty(shape, dtype) for dtype, shape in batching.types(extents)]
-        batching.merge(list(zip(extents, rows, strict=True)), targets)
+        batching.merge(rows, targets)
         outputs = await self._program.run(targets)
         return list(batching.split(extents, range(len(outputs)), outputs, len(targets[0])))
 

@@ -14,7 +14,6 @@ from typing import Any
 from offrun import Error, Unsupported, _platform
 from offrun._wire.messages import Decoder, encode
 from offrun._wire.pipes import BlockingPipe
-from offrun._wire.polling import POLL_SECONDS
 
 from ..logs import set_up_logging
 from ..runtimes.interface import RuntimeSettings, find_providers
@@ -40,17 +39,17 @@ class Threads:
         return True
 
     def _serve(self, pipe: BlockingPipe) -> None:
-        decoder = Decoder(tasks_pb2.Tasks.FromString, "requests", pipe.reader.segments)
+        decoder = Decoder(lambda message: tasks_pb2.Tasks.FromString(message).requests, pipe.reader.segments)
         sending = threading.Lock()
-        answered = 0
+        lone = False
         try:
             while True:
                 # Polling pays only between lone calls. On a busy server it takes the CPU from those with work.
-                messages = pipe.receive(None, POLL_SECONDS if answered == 1 and not self._awake else 0)
+                messages = pipe.receive(None, lone and not self._awake)
                 self._awake.add(pipe)
-                answered = 0
+                lone = len(messages) == 1
                 while messages:
-                    answered += self._answer(pipe, sending, decoder.feed(messages.pop(0)))
+                    lone &= self._answer(pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
         except (ConnectionResetError, BrokenPipeError):  # The front has closed this socket, or has gone.
             self._awake.discard(pipe)
@@ -58,7 +57,8 @@ class Threads:
             logging.exception("a worker thread failed")
             os._exit(1)
 
-    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> int:
+    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> bool:
+        """Whether that was one call, with no others about."""
         parcels, running = [], []
         for task, attachment in tasks:
             if isinstance(self._performer, Error):
@@ -74,7 +74,7 @@ class Threads:
         for later in running:
             # The callback runs on the runtime's own thread, which must not wait for a copy or a socket.
             later.event.add_done_callback(lambda _, item=(pipe, sending, later): self._fired.put(item))  # type: ignore[misc]
-        return len(tasks) + any(task.crowded for task, _ in tasks[:1])
+        return len(tasks) == 1 and not tasks[0][0].crowded
 
     def _finish_runs(self) -> None:
         while True:

@@ -42,12 +42,12 @@ class Pacer:
         finally:
             self._gathering = False
 
-    def expect(self) -> None:
-        """A message is likely soon, so keep the loop from sleeping for `POLL_SECONDS`."""
+    def expect(self, within: float = POLL_SECONDS) -> None:
+        """A message is likely within so many seconds, so keep the loop from sleeping until then."""
         if self.crowded:
             return
-        self._poll_until = time.perf_counter() + POLL_SECONDS
-        if not self._polling and POLL_SECONDS:
+        self._poll_until = time.perf_counter() + within
+        if within and not self._polling:
             self._polling = True
             self._loop.call_soon(self._poll)
 
@@ -55,10 +55,6 @@ class Pacer:
         """Calls overlap, though a worker sees one batch at a time. Polling would take the CPU from real work."""
         self.crowded = True
         self._loop.call_later(_CROWD_SECONDS, setattr, self, "crowded", False)
-
-    def rest(self) -> None:
-        """No message is likely soon, and a run needs the cores."""
-        self._poll_until = 0.0
 
     def _poll(self) -> None:
         if keep_polling(self._poll_until):

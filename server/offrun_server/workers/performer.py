@@ -55,7 +55,7 @@ class Performer:
     def _put(self, put: pb.PutRequest, memory: Array | bytes, result: tasks_pb2.Result) -> None:
         for value in put.values:
             array = read_layout(value.tensor, len(memory)).view(memory)
-            self._store.keep(value.buffer, self._runtime.put(array, put.device, False), result)
+            self._objects[value.buffer] = self._runtime.put(array, put.device, False)
 
     def _fetch(self, fetch: pb.FetchRequest, memory: Array | bytes, result: tasks_pb2.Result) -> Payload:
         return self._store.read([self._objects[number] for number in fetch.buffers], ("",) * len(fetch.buffers), result)
@@ -70,7 +70,7 @@ class Performer:
             array = _array_ops.reshaped(array, tuple(derive.reshape.sizes))
         elif operation == "swap_axes":
             array = _array_ops.with_axes_swapped(array, tuple(derive.swap_axes.sizes))
-        self._store.keep(derive.result, self._runtime.put(array, derive.device, False), result)
+        self._store.keep([derive.result], [self._runtime.put(array, derive.device, False)], result)
 
     def _move_data(self, move: tasks_pb2.MoveData, memory: Array | bytes, result: tasks_pb2.Result) -> None:
         request, runtime = move.request, self._runtime

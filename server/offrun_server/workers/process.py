@@ -15,7 +15,7 @@ from offrun import DeadlineExceeded, Error, WorkerCrashed
 from offrun._errors import error_for
 from offrun._wire.messages import Attachment, Decoder, Lent, encode
 from offrun._wire.pipes import LoopPipe, Reader
-from offrun._wire.polling import POLL_SECONDS
+from offrun._wire.polling import Forecast
 from offrun._wire.regions import Region
 
 from ..runtimes import RuntimeSettings
@@ -79,7 +79,8 @@ class Worker:
         self._threads: list[Thread] = []
         self._idle: list[Thread] = []
         self._to_free: deque[int] = deque()
-        self._free_due = self._ran_long = False
+        self._free_due = False
+        self._forecast = Forecast()
 
         self._control, theirs = socket.socketpair()
         with theirs:
@@ -186,7 +187,7 @@ class Worker:
         with theirs, contextlib.suppress(OSError):  # If the worker has died, `ours` will say so.
             socket.send_fds(self._control, [b"t"], [theirs.fileno()])
         reader = Reader(ours)
-        decoder = Decoder(tasks_pb2.Results.FromString, "responses", reader.segments)
+        decoder = Decoder(lambda message: tasks_pb2.Results.FromString(message).responses, reader.segments)
         on_message = functools.partial(self._pacer.gather, functools.partial(self._on_message, decoder))
         thread = Thread(LoopPipe(ours, reader, on_message, self._on_closed))
         self._threads.append(thread)
@@ -215,7 +216,7 @@ class Worker:
         parcels, thread.outbox = thread.outbox, []
         thread.pipe.send(encode(parcels))
         if len(self.jobs) == 1:
-            (self._pacer.rest if self._ran_long else self._pacer.expect)()
+            self._pacer.expect(self._forecast.poll_for)
 
     def _on_message(self, decoder: Decoder, message: bytes) -> None:
         self.started = True
@@ -229,7 +230,7 @@ class Worker:
             if result.detached:
                 continue
             del self.jobs[result.id]
-            self._ran_long = result.seconds > POLL_SECONDS
+            self._forecast.note_wait(result.seconds)
             if job.running_since and (program := job.program) in self.programs:
                 self.longest_runs[program] = max(result.seconds, self.longest_runs.get(program, 0))
             if isinstance(attachment, Lent):

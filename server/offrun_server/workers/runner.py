@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from offrun._dtypes import Array
-from offrun._wire.messages import Attachment, Parcel, memory_of
-from offrun._wire.tensors import Layout, read_layout
+from offrun._wire.messages import Attachment, Lent, Parcel, memory_of
+from offrun._wire.tensors import ANY_LENGTH, Layout, read_layout
 
 from ..runtimes import RunOptions
 from . import tasks_pb2
@@ -25,8 +25,10 @@ class Later(NamedTuple):
 class _Program(NamedTuple):
     loaded: Any
     devices: list[str]
-    built: tasks_pb2.Built
-    weights: list[int]
+    weights: list[int]  # For each device in turn.
+    arguments: list[int]
+    donated: list[bool]
+    output_names: list[str]
 
 
 class _Plan(NamedTuple):
@@ -53,31 +55,32 @@ class Runner:
     def load(self, load: tasks_pb2.Load, memory: Array | bytes) -> None:
         artifact = {file.name: read_layout(file.tensor, len(memory)).view(memory) for file in load.built.artifact}
         loaded = self._runtime.load(artifact, load.devices, load.options)
-        # A copy, as the task's own message would keep its whole arena alive.
-        built = tasks_pb2.Built.FromString(load.built.SerializeToString())
-        self._objects[load.program] = _Program(loaded, list(load.devices), built, list(load.weights))
+        built = load.built
+        donated, names = [spec.donated for spec in built.inputs], [spec.name for spec in built.outputs]
+        program = _Program(loaded, list(load.devices), list(load.weights), list(built.arguments), donated, names)
+        self._objects[load.program] = program
 
     def _make_plan(self, serialized: bytes) -> _Plan:
         run = tasks_pb2.Run.FromString(serialized)
         program: _Program = self._objects[run.program]
-        built = program.built
-        donated, weights = [spec.donated for spec in built.inputs], len(built.weights)
-        inputs = iter(run.inputs)
-        arguments = []
-        for replica, device in enumerate(program.devices):
+        donated, weights = program.donated, len(program.weights) // len(program.devices)
+        inputs: list[int | tuple[Layout, str, bool]] = list(run.buffers)
+        for place, tensor in run.sent.items():
+            replica, index = divmod(place, len(donated))
             # The front has checked the extents. A donated input is written to, so it is never read in place.
-            row = [
-                (read_layout(value.tensor, 1 << 63), device, not written) if value.HasField("tensor") else value.buffer
-                for written, value in zip(donated, inputs, strict=False)
-            ] + program.weights[replica * weights : (replica + 1) * weights]
-            arguments.append([row[index] for index in built.arguments])
+            inputs[place] = read_layout(tensor, ANY_LENGTH), program.devices[replica], not donated[index]
+        arguments = []
+        for replica in range(len(program.devices)):
+            row = inputs[replica * len(donated) : (replica + 1) * len(donated)]
+            row += program.weights[replica * weights : (replica + 1) * weights]
+            arguments.append([row[index] for index in program.arguments])
         declined = {index for index, written in enumerate(donated) if written}.difference(run.donate)
         keep = [
             position
-            for position, index in enumerate(built.arguments)
+            for position, index in enumerate(program.arguments)
             if index in declined and any(isinstance(row[position], int) for row in arguments)
         ]
-        names = tuple(built.outputs[index].name for index in run.outputs)
+        names = tuple(program.output_names[index] for index in run.outputs)
         options = RunOptions(keep, run.launch_id)
         return _Plan(run.program, arguments, options, run.context, list(run.outputs), names, list(run.keep))
 
@@ -113,13 +116,10 @@ class Runner:
         self, task_id: int, plan: _Plan, outputs: Sequence[Sequence[Any]], lent: Attachment, started: float
     ) -> Parcel:
         store, result = self._store, tasks_pb2.Result()
+        attachment: Attachment | Lent = b""
         if plan.keep:
-            for number, buffer in zip(plan.keep, [buffer for row in outputs for buffer in row], strict=True):
-                store.keep(number, buffer, result)
-        attachment = (
-            b""
-            if plan.keep
-            else store.attach(store.read([outputs[0][i] for i in plan.returned], plan.names, result), lent)
-        )
+            store.keep(plan.keep, [buffer for row in outputs for buffer in row], result)
+        else:
+            attachment = store.attach(store.read([outputs[0][i] for i in plan.returned], plan.names, result), lent)
         result.seconds = time.perf_counter() - started
         return task_id, result.SerializeToString(), attachment

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from offrun import Error, ResourceExhausted
-from offrun._dtypes import DType, Shape
+from offrun._dtypes import Types
 from offrun._wire.messages import Attachment, Lent, Parcel
 from offrun._wire.regions import INLINE_BYTES, Region, RegionPool, Segment
 from offrun._wire.tensors import Packing, Payload, describe, packing_for
@@ -19,14 +19,18 @@ from offrun.v1 import tensor_pb2
 from ..runtimes import Runtime
 from . import tasks_pb2
 
-_describe = functools.lru_cache(1024)(describe)
-
 
 @functools.lru_cache(1024)
-def _describe_all(names: tuple[str, ...], types: tuple[tuple[DType, Shape], ...]) -> tuple[bytes, Packing]:
+def _describe_packed(names: tuple[str, ...], types: Types) -> tuple[bytes, Packing]:
     packing = packing_for(types)
     values = [tensor_pb2.Value(name=name, tensor=tensor) for name, tensor in zip(names, packing.tensors, strict=True)]
     return pb.Response(execute=pb.ExecuteResponse(outputs=values)).SerializeToString(), packing
+
+
+@functools.lru_cache(1024)
+def _describe_kept(types: Types) -> bytes:
+    values = [tensor_pb2.Value(tensor=describe(*each)) for each in types]
+    return pb.Response(execute=pb.ExecuteResponse(outputs=values)).SerializeToString()
 
 
 def failure(task_id: int, error: Error) -> Parcel:
@@ -53,13 +57,13 @@ class Store:
         error.__traceback__ = None  # A future may hold the error, and so would hold the run's buffers.
         return failure(task_id, known or Error(f"{type(error).__name__}: {error}"))
 
-    def keep(self, number: int, buffer: Any, result: tasks_pb2.Result) -> None:
-        self.objects[number] = buffer
-        result.made.append(_describe(buffer.dtype, tuple(buffer.shape)))
+    def keep(self, numbers: Sequence[int], buffers: Sequence[Any], result: tasks_pb2.Result) -> None:
+        self.objects.update(zip(numbers, buffers, strict=True))
+        result.response = _describe_kept(tuple([(buffer.dtype, tuple(buffer.shape)) for buffer in buffers]))
 
     def read(self, buffers: Sequence[Any], names: tuple[str, ...], result: tasks_pb2.Result) -> Payload:
         arrays = list(map(self.runtime.get, buffers))
-        result.response, packing = _describe_all(names, tuple([(array.dtype, array.shape) for array in arrays]))
+        result.response, packing = _describe_packed(names, tuple([(array.dtype, array.shape) for array in arrays]))
         return Payload(arrays, packing)
 
     def attach(self, payload: Payload, lent: Attachment) -> Attachment | Lent:

@@ -53,7 +53,7 @@ class Task(_message.Message):
     def __init__(self, id: _Optional[int] = ..., free: _Optional[_Iterable[int]] = ..., crowded: _Optional[bool] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., run: _Optional[bytes] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., describe: _Optional[_Union[_execution_pb2.Empty, _Mapping]] = ..., put: _Optional[_Union[_execution_pb2.PutRequest, _Mapping]] = ..., fetch: _Optional[_Union[_execution_pb2.FetchRequest, _Mapping]] = ..., derive: _Optional[_Union[_execution_pb2.DeriveRequest, _Mapping]] = ..., move_data: _Optional[_Union[MoveData, _Mapping]] = ..., create_context: _Optional[_Union[_execution_pb2.CreateContextRequest, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("id", "error", "detached", "seconds", "attachment", "region", "lent_region", "made", "response", "built", "runtime", "cache_hit")
+    __slots__ = ("id", "error", "detached", "seconds", "attachment", "region", "lent_region", "response", "built", "runtime", "cache_hit")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     DETACHED_FIELD_NUMBER: _ClassVar[int]
@@ -61,7 +61,6 @@ class Result(_message.Message):
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     LENT_REGION_FIELD_NUMBER: _ClassVar[int]
-    MADE_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
     BUILT_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
@@ -73,12 +72,11 @@ class Result(_message.Message):
     attachment: bytes
     region: int
     lent_region: int
-    made: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     response: bytes
     built: Built
     runtime: _execution_pb2.RuntimeInfo
     cache_hit: bool
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_execution_pb2.Error, _Mapping]] = ..., detached: _Optional[bool] = ..., seconds: _Optional[float] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., made: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., response: _Optional[bytes] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., runtime: _Optional[_Union[_execution_pb2.RuntimeInfo, _Mapping]] = ..., cache_hit: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_execution_pb2.Error, _Mapping]] = ..., detached: _Optional[bool] = ..., seconds: _Optional[float] = ..., attachment: _Optional[bytes] = ..., region: _Optional[int] = ..., lent_region: _Optional[int] = ..., response: _Optional[bytes] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., runtime: _Optional[_Union[_execution_pb2.RuntimeInfo, _Mapping]] = ..., cache_hit: _Optional[bool] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("source", "format", "digest", "platform", "shapes", "export", "export_offset")
@@ -135,22 +133,31 @@ class Load(_message.Message):
     def __init__(self, program: _Optional[int] = ..., built: _Optional[_Union[Built, _Mapping]] = ..., devices: _Optional[_Iterable[str]] = ..., options: _Optional[_Union[_execution_pb2.CompileOptions, _Mapping]] = ..., weights: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("program", "inputs", "outputs", "keep", "donate", "launch_id", "context")
+    __slots__ = ("program", "buffers", "sent", "outputs", "keep", "donate", "launch_id", "context")
+    class SentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: _tensor_pb2.Tensor
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
-    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    BUFFERS_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     DONATE_FIELD_NUMBER: _ClassVar[int]
     LAUNCH_ID_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     program: int
-    inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Value]
+    buffers: _containers.RepeatedScalarFieldContainer[int]
+    sent: _containers.MessageMap[int, _tensor_pb2.Tensor]
     outputs: _containers.RepeatedScalarFieldContainer[int]
     keep: _containers.RepeatedScalarFieldContainer[int]
     donate: _containers.RepeatedScalarFieldContainer[int]
     launch_id: int
     context: int
-    def __init__(self, program: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Value, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ..., keep: _Optional[_Iterable[int]] = ..., donate: _Optional[_Iterable[int]] = ..., launch_id: _Optional[int] = ..., context: _Optional[int] = ...) -> None: ...
+    def __init__(self, program: _Optional[int] = ..., buffers: _Optional[_Iterable[int]] = ..., sent: _Optional[_Mapping[int, _tensor_pb2.Tensor]] = ..., outputs: _Optional[_Iterable[int]] = ..., keep: _Optional[_Iterable[int]] = ..., donate: _Optional[_Iterable[int]] = ..., launch_id: _Optional[int] = ..., context: _Optional[int] = ...) -> None: ...
 
 class MoveData(_message.Message):
     __slots__ = ("request", "device")

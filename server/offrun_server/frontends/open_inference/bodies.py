@@ -10,8 +10,9 @@ import numpy as np
 import orjson
 
 from offrun import InvalidArgument, ResourceExhausted
+from offrun._wire.messages import Data
 
-from .calls import Call, Data, Output, check_count, check_raw, read_answer, remembered, translate
+from .calls import Call, Output, check_count, check_raw, read_answer, remembered, translate
 from .tensors import brief
 
 T = TypeVar("T")

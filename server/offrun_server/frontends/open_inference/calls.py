@@ -3,21 +3,22 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted
 from offrun._dtypes import DType, Shape
-from offrun._errors import error_for
-from offrun._wire.messages import Attachment
-from offrun._wire.regions import INLINE_BYTES
-from offrun._wire.tensors import Packing, packing_for, read_layout
+from offrun._wire.messages import Attachment, Data
+from offrun._wire.tensors import ANY_LENGTH, Packing, Payload, packing_for, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
 
 from ...engine.engine import Engine, request_ids
 from ...engine.exchange import Exchange
 from ...engine.leases import Lease
+from ...engine.responses import parsed_response
 from ...engine.roles import Role
 from .tensors import Input, brief, checked_input, datatype_of
 
@@ -25,7 +26,6 @@ log = logging.getLogger("offrun")
 
 T = TypeVar("T")
 Parameters: TypeAlias = Mapping[str, Any]
-Data: TypeAlias = bytes | memoryview
 
 MAX_TENSORS = 4096
 MAX_DESCRIPTION_BYTES = 1 << 20
@@ -136,12 +136,9 @@ class Answer(NamedTuple):
 
 def read_answer(response: bytes) -> Answer:
     """Raises the response's error."""
-    parsed = pb.Response.FromString(response)
-    if parsed.HasField("error"):
-        raise error_for(parsed.error.reason, parsed.error.message)
-    outputs = []
+    parsed, outputs = parsed_response(response), []
     for value in parsed.execute.outputs:
-        layout = read_layout(value.tensor, 1 << 63)
+        layout = read_layout(value.tensor, ANY_LENGTH)
         datatype = datatype_of(layout.dtype, f"output {value.name!r}")
         outputs.append(Output(value.name, datatype, layout.dtype, layout.shape, slice(layout.offset, layout.end)))
     return Answer(str(parsed.execute.model_version), outputs)
@@ -186,14 +183,7 @@ class Caller:
 
     def _attach(self, packing: Packing, tensors: Sequence[Data]) -> Attachment:
         self._engine.context.check_size(packing.size, "the request")
-        if packing.size <= INLINE_BYTES:
-            return bytes(tensors[0]) if len(tensors) == 1 else b"".join(_interleave(packing.gaps, tensors))
-        region, end = self._engine.context.region(packing.size), 0
-        memory = region.memory.data
-        for piece in _interleave(packing.gaps, tensors):
-            memory[end : end + len(piece)] = piece
-            end += len(piece)
-        return region
+        return self._engine.context.attach(Payload([np.frombuffer(data, np.uint8) for data in tensors], packing))
 
 
 def check_raw(call: Call, tensors: Sequence[Data]) -> None:
@@ -202,7 +192,3 @@ def check_raw(call: Call, tensors: Sequence[Data]) -> None:
             raise InvalidArgument(f"{each} needs {each.nbytes} bytes, but has {len(data)}")
         if each.datatype == "BOOL":
             each.check_booleans(data)
-
-
-def _interleave(gaps: Iterable[Data], tensors: Iterable[Data]) -> list[Data]:
-    return [piece for pair in zip(gaps, tensors, strict=True) for piece in pair]

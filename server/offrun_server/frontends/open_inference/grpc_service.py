@@ -12,14 +12,14 @@ import numpy as np
 from google.protobuf.message import Message
 
 from offrun import Error, InvalidArgument, Unsupported
-from offrun._wire.messages import field_header
+from offrun._wire.messages import Data, field_header, sized_field
 
 from ...engine.engine import Engine
 from ...models import inference_pb2 as oip
 from ..access import Access
 from ..grpc_service import abort, metadata_of, role_of
 from ..parsing import parse
-from .calls import Call, Caller, Data, Pending, check_count, check_raw, read_answer, remembered, translate
+from .calls import Call, Caller, Pending, check_count, check_raw, read_answer, remembered, translate
 from .catalog import NO_SHARED_MEMORY, Catalog
 from .tensors import Input
 
@@ -206,7 +206,7 @@ def _response(model: str, request_id: str, response: bytes, memory: memoryview) 
     head, tensors = _describe(response, model)
     pieces: list[Data] = [head]
     if encoded := request_id.encode():
-        pieces += field_header(_ID_FIELD, len(encoded)), encoded
+        pieces += sized_field(_ID_FIELD, encoded)
     for header, place in tensors:
         pieces += header, memory[place]
     return pieces
@@ -238,4 +238,4 @@ async def _stream_response(request_id: str, model: str, pending: Pending | Error
     except Error as error:
         failed = oip.ModelInferResponse(id=request_id, parameters=_FINAL_PARAMETERS)
         return oip.ModelStreamInferResponse(error_message=str(error), infer_response=failed).SerializeToString()
-    return b"".join([field_header(_RESPONSE_FIELD, sum(map(len, pieces))), *pieces])
+    return b"".join(sized_field(_RESPONSE_FIELD, *pieces))
