@@ -24,7 +24,8 @@ class BlockingLane(Lane[BlockingLink]):
         super().__init__(shared)
         self._reader: dict[None, Call] = {}  # `setdefault` elects it in one step, which Ctrl-C cannot split.
         self._followers: dict[Call, queue.SimpleQueue[None]] = {}
-        self._waking: set[Call] = set()
+        # Followers that have a reason to wake. Each wakes the next, as all at once would only queue for the GIL.
+        self._waking: dict[Call, queue.SimpleQueue[None]] = {}
         self._ringing = threading.Lock()
 
     def wait(self, call: Call, deadline: float | None) -> None:
@@ -92,7 +93,10 @@ class BlockingLane(Lane[BlockingLink]):
 
     def _stop_following(self, call: Call) -> None:
         with self._ringing:
-            self._waking.discard(call)
+            self._waking.pop(call, None)
+            for bell in self._waking.values():
+                bell.put(None)
+                break
             self._followers.pop(call, None)
         if not self._waking:
             self.flush()
@@ -100,8 +104,10 @@ class BlockingLane(Lane[BlockingLink]):
     def _wake(self, call: Call, _: None = None) -> None:
         with self._ringing:
             if call in self._followers:
-                self._waking.add(call)
-                self._followers[call].put(None)
+                first = not self._waking
+                self._waking[call] = bell = self._followers[call]
+                if first:
+                    bell.put(None)
 
     def _wake_next_reader(self) -> None:
         if not self._reader and not self._waking:  # A waking thread will read, or come here itself.

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from typing import Any
 
 from offrun import Error, Unsupported, _platform
@@ -22,15 +23,28 @@ from .performer import Performer
 from .runner import Later
 from .store import failure
 
+# When cores are short, the front and quick runs go first. Calls then gather into larger batches, and a long run or a
+# large copy delays a small call less.
+_NICENESS = 10
+
 
 class Threads:
-    def __init__(self, performer: Performer | Error) -> None:
-        self._performer = performer
+    def __init__(self) -> None:
+        self.performer: Future[Performer | Error] = Future()
         self._awake: set[BlockingPipe] = set()
         self._fired: queue.SimpleQueue[tuple[BlockingPipe, threading.Lock, Later]] = queue.SimpleQueue()
         threading.Thread(target=self._finish_runs, daemon=True).start()
 
-    def add(self, pipe: BlockingPipe) -> bool:
+    def add_next(self, control: socket.socket) -> bool:
+        """Start a thread for the next socket that the front sends. False once the front has gone."""
+        descriptors = socket.recv_fds(control, 1, 1)[1]
+        for descriptor in descriptors:
+            pipe = BlockingPipe(socket.socket(fileno=descriptor))
+            while not self._start(pipe):
+                time.sleep(0.05)
+        return bool(descriptors)
+
+    def _start(self, pipe: BlockingPipe) -> bool:
         """False if there is no room for a stack just now. The front soon raises the limit on memory again."""
         try:
             threading.Thread(target=self._serve, args=(pipe,), daemon=True).start()
@@ -41,7 +55,7 @@ class Threads:
     def _serve(self, pipe: BlockingPipe) -> None:
         decoder = Decoder(lambda message: tasks_pb2.Tasks.FromString(message).requests, pipe.reader.segments)
         sending = threading.Lock()
-        lone = False
+        performer, lone = self.performer.result(), False
         try:
             while True:
                 # Polling pays only between lone calls. On a busy server it takes the CPU from those with work.
@@ -49,7 +63,7 @@ class Threads:
                 self._awake.add(pipe)
                 lone = len(messages) == 1
                 while messages:
-                    lone &= self._answer(pipe, sending, decoder.feed(messages.pop(0)))
+                    lone &= self._answer(performer, pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
         except (ConnectionResetError, BrokenPipeError):  # The front has closed this socket, or has gone.
             self._awake.discard(pipe)
@@ -57,14 +71,16 @@ class Threads:
             logging.exception("a worker thread failed")
             os._exit(1)
 
-    def _answer(self, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]) -> bool:
+    def _answer(
+        self, performer: Performer | Error, pipe: BlockingPipe, sending: threading.Lock, tasks: list[tuple[Any, Any]]
+    ) -> bool:
         """Whether that was one call, with no others about."""
         parcels, running = [], []
         for task, attachment in tasks:
-            if isinstance(self._performer, Error):
-                parcels.append(failure(task.id, self._performer))
+            if isinstance(performer, Error):
+                parcels.append(failure(task.id, performer))
                 continue
-            outcome = self._performer.perform(task, attachment)
+            outcome = performer.perform(task, attachment)
             if isinstance(outcome, Later):
                 running.append(outcome)
                 outcome = task.id, tasks_pb2.Result(detached=True).SerializeToString(), b""
@@ -93,15 +109,16 @@ def main() -> None:
     control = socket.socket(fileno=int(descriptor))
     settings = RuntimeSettings(**json.loads(settings_json))
     set_up_logging(settings.json_logs)
+    threads = Threads()
+    threads.add_next(control)  # The one for quick runs. On Linux only later threads inherit the niceness.
+    os.nice(_NICENESS)
     try:
-        threads = Threads(Performer(name, find_providers(settings)[name].create(), settings))
+        threads.performer.set_result(Performer(name, find_providers(settings)[name].create(), settings))
     except Exception as error:
-        threads = Threads(Unsupported(f"runtime {name!r} could not start: {error}"))
+        threads.performer.set_result(Unsupported(f"runtime {name!r} could not start: {error}"))
     gc.freeze()  # Or each full collection would pause runs to walk all of the runtime's modules.
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        pipe = BlockingPipe(socket.socket(fileno=descriptors[0]))
-        while not threads.add(pipe):
-            time.sleep(0.05)
+    while threads.add_next(control):
+        pass
     os._exit(0)  # A run cannot be interrupted, so nothing is waited for.
 
 

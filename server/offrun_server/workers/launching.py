@@ -33,7 +33,7 @@ def launch(
         stdin=subprocess.DEVNULL,
         stdout=sys.stderr,
         env=_environment(),
-        start_new_session=True,  # Ctrl-C is for the front process, which drains first.
+        process_group=0,  # Ctrl-C is for the front process, which drains first.
     )
 
 
