@@ -2,19 +2,26 @@
 
 import argparse
 import contextlib
+import itertools
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
+
+import offrun
 
 from .. import report, servers
 from ..loads import IN_FLIGHT, Sample
 from . import requests, setups
+from .client import check, read_calls
 from .setups import Setup
 
 _SDK, _GRPC, _HTTP = ["async", "blocking"], ["gRPC asyncio", "gRPC stream"], ["HTTP binary", "HTTP JSON"]
@@ -22,6 +29,7 @@ _SDK, _GRPC, _HTTP = ["async", "blocking"], ["gRPC asyncio", "gRPC stream"], ["H
 _LOADS = {"tiny": ("Tiny calls", 3), "mlp": ("MLP", 2.5), "minilm": ("MiniLM, mixed lengths", 1.3)}
 _FLOOR_AGAINST_MLSERVER = 1.3
 _FINALISTS = 3
+_TURN = 16
 
 
 class PeerFailed(Exception):
@@ -58,6 +66,23 @@ def side_by_side(entries: Sequence[Entry], in_flight: int, options: argparse.Nam
     return [report.score(samples, in_flight > 1) for samples in zip(*rounds, strict=True)]
 
 
+def lone_calls(ours: Sequence[Setup], seconds: float) -> list[float]:
+    """Each one's median. They take turns every few calls, as the machine's speed changes by more than they differ."""
+    calls, times = read_calls(ours[0].calls), [[] for _ in ours]
+    turns = itertools.cycle(calls[start : start + _TURN] for start in range(0, len(calls), _TURN))
+    with offrun.connect(ours[0].grpc, same_host=False) as client:
+        models, end = [client.model(each.model) for each in ours], time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            turn = next(turns)
+            for model, own in zip(models, times, strict=True):
+                for inputs, expected in turn:
+                    start = time.perf_counter()
+                    answer = model(**inputs)[0]
+                    own.append(time.perf_counter() - start)
+                    check(np.asarray(answer), expected)
+    return list(map(statistics.median, times))
+
+
 def best_of_each(teams: Sequence[Sequence[Entry]], options: argparse.Namespace) -> list[tuple[Entry, report.Score]]:
     entries = [entry for team in teams for entry in team]
     scores = dict(zip(entries, side_by_side(entries, IN_FLIGHT, options), strict=True))
@@ -83,9 +108,9 @@ def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[
         *ours, triton = best_of_each([*sdk, over_grpc], options)
         lines = [line(title, each, triton, floor) for each in ours]
 
-        on, off = side_by_side([Entry("offrun", each, "blocking") for each in (batched[0], unbatched)], 1, options)
-        times = f"{report.duration(on.p50)} with batching and {report.duration(off.p50)} without"
-        notes = [f"{title}, one in flight: {times} ({on.p50 / off.p50 - 1:+.1%})"]
+        on, off = lone_calls([batched[0], unbatched], options.rounds * options.seconds)
+        times = f"{report.duration(on)} with batching and {report.duration(off)} without"
+        notes = [f"{title}, one in flight: {times} ({on / off - 1:+.1%})"]
         if load == "mlp":
             draw_curves([ours[0][0], triton[0]], options)
             slower = running.enter_context(setups.mlserver(folder))

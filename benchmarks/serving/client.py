@@ -154,9 +154,13 @@ def save_calls(path: Path, calls: list[tuple[dict[str, Any], float]]) -> None:
     path.write_text(json.dumps(plain))
 
 
+def read_calls(path: Path) -> list[tuple[dict[str, Any], float]]:
+    plain = json.loads(path.read_text())
+    return [({name: np.array(*x) for name, x in inputs.items()}, right) for inputs, right in plain]
+
+
 def main(mode: str, address: str, model: str, file: str, in_flight: str, seconds: str) -> None:
-    plain = json.loads(Path(file).read_text())
-    calls = [({name: np.array(*x) for name, x in inputs.items()}, right) for inputs, right in plain]
+    calls = read_calls(Path(file))
     output = "y" if "x" in calls[0][0] else "last_hidden_state"
     print(json.dumps(MODES[mode](Job(address, model, itertools.cycle(calls), output, int(in_flight), float(seconds)))))
 

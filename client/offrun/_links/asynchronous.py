@@ -42,6 +42,11 @@ async def offload(work: Callable[[], T], discard: Callable[[T], object] = lambda
         raise
 
 
+def _resolve(done: asyncio.Future[None]) -> None:
+    if not done.done():
+        done.set_result(None)
+
+
 class AsyncDriver:
     """It follows the running loop, so a client outlives one `asyncio.run`."""
 
@@ -53,11 +58,13 @@ class AsyncDriver:
         self._bind(asyncio.get_running_loop())
 
     def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self._loop, self._thread = loop, threading.get_ident()
         self._reconnecting: asyncio.Task[None] | None = None
         self._flush_due = False
 
     def _follow_running_loop(self) -> None:
+        if self._thread == threading.get_ident() and self._loop.is_running():  # Asking asyncio takes a system call.
+            return
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             if self._loop.is_running():
@@ -120,35 +127,30 @@ class AsyncDriver:
         await self._wait(call, deadline)
 
     async def _wait(self, call: Call, deadline: float | None) -> None:
-        link, alone, started = self.lane.link, not self._waiting, time.monotonic()
+        link, alone, timer = self.lane.link, not self._waiting, None
+        started = time.monotonic() if alone else 0.0
         self._waiting.add(call)
         try:
-            if alone and isinstance(link, SocketLink):
+            if link is None:
+                self._flush()
+            elif alone and isinstance(link, SocketLink):
                 link.poll(self._forecast.poll_for)
-            # Even with the answer in hand, other tasks must get a turn.
-            await (self._sleep(call, deadline) if call.response is None else asyncio.sleep(0))
+            if call.response is None:
+                done = self._loop.create_future()
+                call.wake = functools.partial(_resolve, done)
+                if deadline is not None:
+                    timer = self._loop.call_later(deadline - time.monotonic(), _resolve, done)
+                await done
+            else:
+                await asyncio.sleep(0)  # Even with the answer in hand, other tasks must get a turn.
         finally:
             self._waiting.discard(call)
-        self._forecast.note_wait(time.monotonic() - started)
-        if call.response is None:
-            raise call.too_late()
-
-    async def _sleep(self, call: Call, deadline: float | None) -> None:
-        if self.lane.link is None:
-            self._flush()
-        done = self._loop.create_future()
-
-        def wake(_: None) -> None:
-            if not done.done():
-                done.set_result(None)
-
-        call.wake = wake
-        timer = None if deadline is None else self._loop.call_later(deadline - time.monotonic(), wake, None)
-        try:
-            await done
-        finally:
             if timer is not None:
                 timer.cancel()
+        if alone:
+            self._forecast.note_wait(time.monotonic() - started)
+        if call.response is None:
+            raise call.too_late()
 
     async def exchange(self, call: Call) -> None:
         try:

@@ -101,7 +101,7 @@ class BlockingLane(Lane[BlockingLink]):
         if not self._waking:
             self.flush()
 
-    def _wake(self, call: Call, _: None = None) -> None:
+    def _wake(self, call: Call) -> None:
         with self._ringing:
             if call in self._followers:
                 first = not self._waking

@@ -51,13 +51,13 @@ class Call:
         self.attachment: Any = None
         self.region: Region | None = None
         self.sends = 0
-        self.wake: Callable[[None], object] | None = None
+        self.wake: Callable[[], object] | None = None
 
     def fail(self, error: Error) -> None:
         self.failed = True
         self.response = pb.Response(error=error_to_proto(error))
         if self.wake is not None:
-            self.wake(None)
+            self.wake()
 
     def result(self) -> pb.Response:
         response = self.response
@@ -225,4 +225,4 @@ class Lane(Generic[L]):
             if call.notes is not None and call.notes.once:
                 self.shared.settled.append(call.id)
             if call.wake is not None:
-                call.wake(None)
+                call.wake()

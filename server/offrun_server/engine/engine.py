@@ -83,9 +83,9 @@ class Engine:
                 exchanges[number].abandon()
         for number in request.dropped:
             lease.release(number)
-        if request.id in exchanges:
-            exchanges[request.id].repeat(attachment, sink)
-            return exchanges[request.id]
+        if earlier := exchanges.get(request.id):
+            earlier.repeat(attachment, sink)
+            return earlier
 
         exchange = self.new_exchange(lease, request, attachment, sink)
         try:
