@@ -19,6 +19,8 @@ from huggingface_hub import hf_hub_download
 import offrun
 from offrun._platform import usable_cores
 
+from .interfaces.timing import latencies
+
 RESNET = Path("build/resnet-18.onnx")
 
 
@@ -65,20 +67,25 @@ def in_process(path: Path, inputs: Mapping[str, Any], threads: int) -> Callable[
     return functools.partial(onnxruntime.InferenceSession(path, options).run, None, inputs)
 
 
-def median_seconds(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
-    """The contenders take short turns, so that a change in the machine's speed falls on all alike."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
+def wait_until_idle() -> None:
+    """onnxruntime's threads spin on after a run, for over 0.1 s at times, and would halve the next contender's speed."""
+    busy = True
+    while busy:
+        before = time.process_time()
+        time.sleep(0.02)
+        busy = time.process_time() - before > 0.002
+
+
+def take_turns(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, list[float]]:
+    """Each one's median in each round. Turns are short, so that a change in the machine's speed falls on all alike."""
+    rounds: dict[str, list[float]] = {name: [] for name in calls}
     stop = time.perf_counter() + seconds
     while time.perf_counter() < stop:
         for name, call in calls.items():
-            warm = time.perf_counter() + 0.1  # Until then the last one's threads may still be spinning.
-            while time.perf_counter() < warm:
-                call()
-            end = time.perf_counter() + 0.2
-            while (started := time.perf_counter()) < end:
-                call()
-                times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(each) for name, each in times.items()}
+            wait_until_idle()
+            call()
+            rounds[name].append(statistics.median(latencies(call, 0.1)))
+    return rounds
 
 
 def main() -> None:
@@ -87,7 +94,7 @@ def main() -> None:
     parser.add_argument("--address", help="of a server on this host; by default, offrun.local() starts one")
     arguments = parser.parse_args()
     models = workloads()
-    print(f"Median milliseconds a call on {usable_cores()} cores. The ratio is to the faster in-process time.")
+    print(f"Median milliseconds a call on {usable_cores()} cores. The ratio is the median over rounds, to the faster peer.")
     print("| Model | In process, defaults | In process, a thread a core | offrun | Ratio |\n|---|---|---|---|---|")
     with offrun.connect(arguments.address) if arguments.address else offrun.local() as client:
         for name, (path, inputs) in models.items():
@@ -97,8 +104,9 @@ def main() -> None:
                 "offrun": functools.partial(client.compile(path).load(), **inputs),
             }
             np.testing.assert_allclose(calls["offrun"]()[0], calls["defaults"]()[0], atol=1e-4)
-            *bare, served = medians = list(median_seconds(calls, arguments.seconds).values())
-            print(f"| {name} | {' | '.join(f'{each * 1e3:.2f}' for each in medians)} | {served / min(bare):.3f} |")
+            *bare, served = rounds = list(take_turns(calls, arguments.seconds).values())
+            ratio = max(np.median(np.divide(served, each)) for each in bare)
+            print(f"| {name} | {' | '.join(f'{np.median(each) * 1e3:.2f}' for each in rounds)} | {ratio:.3f} |")
 
 
 if __name__ == "__main__":
