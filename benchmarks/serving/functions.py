@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 MAX_BATCH = 32
-TOKEN_BUCKETS = [16, 24, 32, 48, 64, 128]
+TOKEN_BUCKETS = [*range(8, 65, 8), 80, 96, 128]
 WIDTHS = {"tiny": 16, "mlp": 784}
 
 
