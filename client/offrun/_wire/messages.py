@@ -98,17 +98,19 @@ def encode(parcels: Iterable[Parcel]) -> Iterator[Message]:
 
 
 def _chunks(payload: Payload) -> Iterator[Message]:
+    # Each message costs grpcio a dozen wake-ups, but with too few the sender and the receiver take turns.
+    size = 2 * CHUNK_BYTES if payload.size >= 8 * CHUNK_BYTES else CHUNK_BYTES
     parts: list[memoryview] = []
-    room, payload.sent = CHUNK_BYTES, 0
+    room, payload.sent = size, 0
     for piece in payload.pieces():
         while len(piece) >= room:
-            yield b"".join([field_header(_CHUNK, CHUNK_BYTES), *parts, piece[:room]]), ()
-            piece, parts, room = piece[room:], [], CHUNK_BYTES
-            payload.sent += CHUNK_BYTES
+            yield b"".join(sized_field(_CHUNK, *parts, piece[:room])), ()
+            piece, parts, room = piece[room:], [], size
+            payload.sent += size
         parts.append(piece)
         room -= len(piece)
-    if room < CHUNK_BYTES:
-        yield b"".join([field_header(_CHUNK, CHUNK_BYTES - room), *parts]), ()
+    if room < size:
+        yield b"".join(sized_field(_CHUNK, *parts)), ()
     payload.sent = payload.size
 
 
