@@ -68,7 +68,7 @@ def in_process(path: Path, inputs: Mapping[str, Any], threads: int) -> Callable[
 
 
 def wait_until_idle() -> None:
-    """onnxruntime's threads spin on after a run, for over 0.1 s at times, and would halve the next contender's speed."""
+    """onnxruntime's threads spin on after a run, for 0.1 s or more, and would halve the next contender's speed."""
     busy = True
     while busy:
         before = time.process_time()
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--address", help="of a server on this host; by default, offrun.local() starts one")
     arguments = parser.parse_args()
     models = workloads()
-    print(f"Median milliseconds a call on {usable_cores()} cores. The ratio is the median over rounds, to the faster peer.")
+    print(f"Median milliseconds a call on {usable_cores()} cores, and the median ratio to the faster in process.")
     print("| Model | In process, defaults | In process, a thread a core | offrun | Ratio |\n|---|---|---|---|---|")
     with offrun.connect(arguments.address) if arguments.address else offrun.local() as client:
         for name, (path, inputs) in models.items():

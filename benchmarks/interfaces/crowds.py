@@ -1,9 +1,11 @@
 """A tiny call beside other traffic, and under TLS."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import offrun
 
 from .. import servers
 from ..report import duration
-from .timing import latencies, median, print_table, socket_echo
+from .timing import latencies, median, print_table
 
 TINY, LARGE = np.ones(5, np.float32), np.ones(64 << 20, np.float32)
 
@@ -48,23 +50,28 @@ def transfer(address: str, same_host: bool, program: bytes, started: Any, stop: 
             started.set()
 
 
-def beside_a_transfer(address: str, link: str, same_host: bool) -> list[list[Any]]:
-    """Medians and p99s on an idle server, and then while another process moves 256 MiB each way."""
+@contextlib.contextmanager
+def transferring(address: str, same_host: bool) -> Iterator[None]:
     spawn = multiprocessing.get_context("spawn")
     started, stop = spawn.Event(), spawn.Event()
+    other = spawn.Process(target=transfer, args=(address, same_host, negation(LARGE), started, stop))
+    other.start()
+    started.wait()
+    yield
+    stop.set()
+    other.join()
+
+
+def beside_a_transfer(address: str, elsewhere: str, same_host: bool) -> list[str]:
+    """When idle, and while another process moves 256 MiB each way to this server or, as a floor, to another."""
+    cells = []
     with offrun.connect(address, same_host=same_host) as client:
         loaded = client.compile(negation(TINY)).load()
-        idle = latencies(lambda: loaded(TINY), 2), socket_echo(TINY.nbytes, 2)
-        other = spawn.Process(target=transfer, args=(address, same_host, negation(LARGE), started, stop))
-        other.start()
-        started.wait()
-        busy = latencies(lambda: loaded(TINY), 3), socket_echo(TINY.nbytes, 3)
-        stop.set()
-        other.join()
-    return [
-        [title, *(float(np.percentile(times, rank)) for times in pair for rank in (50, 99))]
-        for title, *pair in zip((f"A tiny call, {link}", "Its floor, a raw TCP echo"), idle, busy, strict=True)
-    ]
+        for beside in (contextlib.nullcontext(), transferring(address, same_host), transferring(elsewhere, same_host)):
+            with beside:
+                usual, worst = np.percentile(latencies(lambda: loaded(TINY), 4), [50, 99])
+            cells.append(f"{duration(usual)} (p99 {duration(worst)})")
+    return ["Same host" if same_host else "gRPC", *cells]
 
 
 def cost_of_tls(folder: Path, plain: str) -> list[list[Any]]:
@@ -91,6 +98,7 @@ def measure(folder: Path, addresses: tuple[str, str]) -> None:
     address, links = addresses[0], (True, False)
     rows = ([count, *(asyncio.run(many_clients(address, count, near)) for near in links)] for count in (1, 4, 32, 256))
     print_table(["Clients, each with one tiny call in flight", "Same host", "gRPC"], rows)
-    beside = [*beside_a_transfer(address, "same host", True), *beside_a_transfer(address, "gRPC", False)]
-    print_table(["Work", "Idle, median", "Idle, p99", "Beside 256 MiB, median", "Beside 256 MiB, p99"], beside)
+    with servers.offrun_server(folder) as (elsewhere, _):
+        beside = [beside_a_transfer(address, elsewhere, near) for near in links]
+    print_table(["A tiny call", "Idle", "Beside 256 MiB", "Floor: the 256 MiB go to another server"], beside)
     print_table(["Over gRPC", "Plain", "With TLS and a token"], cost_of_tls(folder, address))

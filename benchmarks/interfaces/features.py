@@ -1,6 +1,7 @@
 """Unusual uses of the SDK, each beside the same work done in this process."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,11 @@ def move_case() -> Case:
     return "`move_data`, 100,000 scattered rows", "NumPy's indexing", median(in_numpy), timed
 
 
+def best(work: Callable[..., object], *arguments: object) -> float:
+    """Of three, since the first also pays for memory that a virtual machine has not used lately."""
+    return min(once(lambda: work(*arguments)) for _ in range(3))
+
+
 def large_model_cases(folder: Path) -> Iterator[Case]:
     random, x = np.random.default_rng(0), np.ones((1, 2800), np.float32)
     weights = {f"w{n}": random.random((2800, 2800), np.float32) for n in range(16)}
@@ -81,12 +87,14 @@ def large_model_cases(folder: Path) -> Iterator[Case]:
             x = jax.numpy.tanh(x @ matrix)
         return x
 
-    def on_pjrt(client: offrun.Client) -> float:
+    def on_pjrt(client: offrun.Client) -> None:
         weights["w0"][0, 0] += 1  # So that nothing is cached.
-        return once(lambda: client.compile(exported(network, weights, x), params={"weights": weights}).load()(x))
+        client.compile(exported(network, weights, x), params={"weights": weights}).load()(x)
 
-    floor = once(lambda: jax.jit(network)(jax.tree.map(jax.numpy.array, weights), x).block_until_ready())
-    yield "500 MB of weights to a first result, `pjrt`", "JAX", floor, on_pjrt
+    floor = best(
+        lambda: jax.jit(functools.partial(network))(jax.tree.map(jax.numpy.array, weights), x).block_until_ready()
+    )
+    yield "500 MB of weights to a first result, `pjrt`", "JAX", floor, functools.partial(best, on_pjrt)
 
     nodes = [onnx.helper.make_node("MatMul", [f"x{n}", name], [f"x{n + 1}"]) for n, name in enumerate(weights)]
     ends = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name in ("x0", "x16")]
@@ -95,12 +103,11 @@ def large_model_cases(folder: Path) -> Iterator[Case]:
     onnx.save(onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 21)]), path)
     del graph, tensors
 
-    def on_onnxruntime(client: offrun.Client) -> float:
-        names = [f"y{random.integers(1 << 60)}"]
-        return once(lambda: client.compile(path, output_names=names).load()(x))
+    def on_onnxruntime(client: offrun.Client) -> None:
+        client.compile(path, output_names=[f"y{random.integers(1 << 60)}"]).load()(x)
 
-    floor = once(lambda: onnxruntime.InferenceSession(path).run(None, {"x0": x}))
-    yield "A 500 MB ONNX file to a first result", "onnxruntime", floor, on_onnxruntime
+    floor = best(lambda: onnxruntime.InferenceSession(path).run(None, {"x0": x}))
+    yield "A 500 MB ONNX file to a first result", "onnxruntime", floor, functools.partial(best, on_onnxruntime)
 
 
 def cases(folder: Path) -> Iterator[Case]:

@@ -12,6 +12,7 @@ from ._errors import InvalidArgument
 
 MAX_RANK = 64
 _MANY_RUNS = 64
+_STRIP = 16
 
 
 def as_sizes(shape: int | Iterable[int]) -> Shape:
@@ -47,6 +48,24 @@ def with_axes_swapped(array: Array, axes: Shape) -> Array:
     if len(axes) != 2 or not all(-array.ndim <= axis < array.ndim for axis in axes):
         raise InvalidArgument(f"cannot swap axes {list(axes)} of {format_type(array.dtype, array.shape)}")
     return array.swapaxes(axes[0], axes[1])
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """NumPy reads a transposed source one element to a cache line. In narrow strips, each line is used whole."""
+    if source.nbytes < 1 << 20 or abs(source.strides[-1]) < 512 or source.size < 128 * source.shape[-1]:
+        target[...] = source
+        return
+    for start in range(0, source.shape[-1], _STRIP):
+        target[..., start : start + _STRIP] = source[..., start : start + _STRIP]
+
+
+def compact_copy(source: Array) -> Array:
+    copy_into(target := np.empty(source.shape, source.dtype), source)
+    return target
+
+
+def compact(source: Array) -> Array:
+    return source if source.flags.c_contiguous else compact_copy(source)
 
 
 def as_movements(movements: Any) -> Array:

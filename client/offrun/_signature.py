@@ -84,6 +84,7 @@ class Specs:
         self.labels = tuple(f"{role} {name!r}" for name in self.names)  # For errors.
         self.required = tuple(spec for spec in self.specs if not spec.embedded)
         self.all_fixed = all(spec.nbytes is not None for spec in self.specs)
+        self.fixed_bytes = sum(spec.nbytes or 0 for spec in self.specs)
         self._embedded = {index for index, spec in enumerate(self.specs) if spec.embedded}
         self._by_name = {name: index for index, name in enumerate(self.names)}
 

@@ -60,7 +60,7 @@ class Tensor:
 
     def copy(self) -> "Tensor":
         """A compact, writable copy."""
-        return Tensor(self._array.copy())
+        return Tensor(_array_ops.compact_copy(self._array))
 
     def reshape(self, shape: int | Iterable[int]) -> "Tensor":
         """A copy with another shape. One size may be -1."""
@@ -68,7 +68,7 @@ class Tensor:
 
     def swap_axes(self, first: int, second: int) -> "Tensor":
         """A copy with two axes exchanged."""
-        return Tensor(_array_ops.with_axes_swapped(self._array, _array_ops.as_sizes((first, second))).copy())
+        return Tensor(_array_ops.with_axes_swapped(self._array, _array_ops.as_sizes((first, second)))).copy()
 
     def move_data(self, source: Any, movements: Iterable[Iterable[int]]) -> None:
         """Copy parts of `source` into this tensor. The first axis is samples and the last is properties.

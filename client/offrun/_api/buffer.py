@@ -139,7 +139,7 @@ class Arguments:
 
     def check(self) -> "Arguments":
         pairs = zip(self.indices, self.values, strict=True)
-        self._inputs.check([(index, value.dtype, value.shape) for index, value in pairs])
+        self._inputs.check((index, value.dtype, value.shape) for index, value in pairs)
         return self
 
 

@@ -125,7 +125,7 @@ class Execution(Remote[Mode]):
 
     async def _run_and_fetch(self) -> Outputs:
         request, payload = self._request([])
-        request.expected_bytes = sum(spec.nbytes or 0 for spec in self._target.outputs.specs)
+        request.expected_bytes = self._target.outputs.fixed_bytes
         return read_outputs(await self._send(self._session.ask, request, payload, timeout=self._timeout))
 
     def _new_handles(self) -> list[list[Handle]]:
@@ -145,14 +145,14 @@ class Execution(Remote[Mode]):
 
     async def _send(self, send: Callable[..., Awaitable[Call]], *request: Any, **options: Any) -> Call:
         kept, specs = set(self._options.non_donatable_input_indices), self._target.inputs.specs
-        buffers = [
-            (index, value)
-            for arguments in self._arguments
-            for index, value in zip(arguments.indices, arguments.values, strict=True)
-            if isinstance(value, Buffer)
-        ]
-        donated = [buffer for index, buffer in buffers if specs[index].donated and index not in kept]
-        check_donations(donated, [buffer for _, buffer in buffers])
+        buffers, donated = [], []
+        for arguments in self._arguments:
+            for index, value in zip(arguments.indices, arguments.values, strict=True):
+                if isinstance(value, Buffer):
+                    buffers.append(value)
+                    if specs[index].donated and index not in kept:
+                        donated.append(value)
+        check_donations(donated, buffers)
         call = await send(*request, **options)
         for buffer in donated:
             buffer._donated_to = call

@@ -40,6 +40,10 @@ class _Kind(NamedTuple):
     key_impl: Any
 
 
+# Shared, since a thousand new ones for each call would set off the caller's garbage collector.
+_kind = functools.lru_cache(4096)(_Kind)
+
+
 @dataclasses.dataclass
 class _Traced:
     source: Source | None
@@ -76,8 +80,7 @@ class JitFunction(Remote[Mode]):
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         static = {key: given.pop(key) for key in self._static.among(len(args), kwargs)}
         leaves, tree = jax.tree.flatten(list(given.values()))
-        canonical = functools.cache(jax.dtypes.canonicalize_dtype)  # For this call, as it depends on JAX's settings.
-        values, kinds = zip(*[_argument(leaf, canonical) for leaf in leaves], strict=True) if leaves else ((), ())
+        values, kinds = _arguments(leaves)
         constants = tuple((key, type(value), value) for key, value in static.items())
         settings = (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)  # type: ignore[attr-defined]
         signature = (tuple(given), tree, kinds, constants, settings)
@@ -178,16 +181,20 @@ class JitFunction(Remote[Mode]):
         return result
 
 
-def _argument(leaf: Any, canonical: Callable[[Any], DType]) -> tuple[Buffer[Any] | Array, _Kind]:
-    """A leaf as `jax.jit` would take it."""
-    if isinstance(leaf, Buffer):
-        return leaf, _Kind(canonical(leaf.dtype), leaf.shape, leaf._weak_type, leaf._key_impl)
-    bits, key_impl = key_bits(leaf)
-    number = type(leaf) in (int, float, complex)
-    declared = canonical(np.dtype(type(leaf))) if type(leaf) is int else None
-    array = as_array(bits, declared, "an argument")
-    array = array.astype(canonical(array.dtype), copy=False)
-    return array, _Kind(array.dtype, array.shape, number or getattr(bits, "weak_type", False), key_impl)
+def _arguments(leaves: Sequence[Any]) -> tuple[list[Buffer[Any] | Array], tuple[_Kind, ...]]:
+    """The leaves as `jax.jit` would take them."""
+    canonical = functools.cache(jax.dtypes.canonicalize_dtype)  # For one call, as it depends on JAX's settings.
+    values, kinds = list(leaves), []
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, Buffer):
+            kinds.append(_kind(canonical(leaf.dtype), leaf.shape, leaf._weak_type, leaf._key_impl))
+            continue
+        bits, key_impl = key_bits(leaf)
+        weak = type(leaf) in (int, float, complex) or getattr(bits, "weak_type", False)
+        array = as_array(bits, canonical(np.dtype(int)) if type(leaf) is int else None, "an argument")
+        values[index] = array = array.astype(canonical(array.dtype), copy=False)
+        kinds.append(_kind(array.dtype, array.shape, weak, key_impl))
+    return values, tuple(kinds)
 
 
 class _Selection:

@@ -53,6 +53,10 @@ def memory_of(attachment: Attachment) -> Array | bytes:
     return attachment if isinstance(attachment, bytes) else attachment.memory
 
 
+def view_of(attachment: Attachment) -> memoryview:
+    return memoryview(attachment) if isinstance(attachment, bytes) else attachment.memory.data
+
+
 @functools.lru_cache(4096)
 def field_header(number: int, value: int, sized: bool = True) -> bytes:
     """The tag of a protobuf field below 16, and then its length or, if it is not `sized`, its value."""

@@ -4,7 +4,7 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class Segment:
     @classmethod
     def create(cls, size: int) -> "Segment":
         return cls(_platform.create_shared_memory(_capacity_for(size)))
+
+    def fill(self, pieces: Iterable[memoryview]) -> None:
+        """For a new segment, whose pages fill twice as fast through the file as through a mapping."""
+        with open(self.descriptor, "wb", closefd=False) as file:
+            file.writelines(pieces)
 
     @property
     def address(self) -> int:

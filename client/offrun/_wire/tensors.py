@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._array_ops import checked_shape
+from .._array_ops import checked_shape, compact, copy_into
 from .._dtypes import Array, DType, Shape, Types, dtype_from_proto, dtype_to_proto, format_type
 from .._errors import InvalidArgument
 from ..v1 import tensor_pb2
@@ -132,13 +132,13 @@ class Payload:
         for array, offset, gap in zip(self.arrays, self.packing.offsets, self.packing.gaps, strict=True):
             if gap:
                 memory[offset - len(gap) : offset] = 0  # Reused memory holds another caller's data.
-            np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
+            copy_into(np.ndarray(array.shape, array.dtype, memory, offset), array)
 
     def pieces(self) -> Iterator[memoryview]:
         """The attachment's bytes in order."""
         for gap, array in zip(self.packing.gaps, self.arrays, strict=True):
             yield memoryview(gap)
-            yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            yield compact(array).reshape(-1).view(np.uint8).data
 
 
 NOTHING = Payload(())

@@ -2,15 +2,15 @@
 
 import hashlib
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio.to_thread
-import numpy as np
 
-from offrun import CompileError, InvalidArgument, PermissionDenied, Unsupported
+from offrun import CompileError, InvalidArgument, PermissionDenied, Unsupported, _platform
 from offrun._array_ops import checked_shape
 from offrun._dtypes import dtype_from_proto
 from offrun._programs.source import Source
-from offrun._wire.messages import Attachment, memory_of
+from offrun._wire.messages import Attachment, memory_of, view_of
 from offrun._wire.regions import INLINE_BYTES, Region, Segment
 from offrun.v1 import execution_pb2 as pb
 
@@ -21,6 +21,8 @@ from .context import Context, Rest
 from .exchange import Exchange
 from .executables import Executable
 from .loaded import Loaded
+
+_HASHED_BYTES = 16 << 20  # By one thread.
 
 
 class Compiling:
@@ -34,8 +36,10 @@ class Compiling:
         self._context.check_program(request.program)
         for value in (*request.program.files, *request.params):
             self._context.layout(value.tensor, exchange.attachment, f"{value.name or 'a weight'!r}")
-        # Only the copy is read. A client can change its region, and would pass a check or a hash with other bytes.
-        source = await self._copy(exchange.attachment)
+        source = exchange.attachment
+        if isinstance(source, Region) and source.pool is None:
+            # A client can change its own region, and would pass a check or a hash with other bytes.
+            source = await self._copy(source)
         program = next(iter(Source.from_request(request, memory_of(source)).files.values()))
         runtime, format = self._choose_runtime(request.runtime, program[:HEAD_BYTES].tobytes())
         if format.native and not self._context.allow_native_code:
@@ -150,11 +154,15 @@ class Compiling:
             return bytes(memory_of(attachment))
         region = Region(Segment.create(size), size)
         self._supervisor.memory.count(region, size)
-        await anyio.to_thread.run_sync(np.copyto, region.memory, np.frombuffer(memory_of(attachment), np.uint8))
+        await anyio.to_thread.run_sync(region.segment.fill, [view_of(attachment)])
         return region
 
 
 def _digest(request: pb.CompileRequest, source: Attachment) -> str:
     digest = hashlib.sha256(hashlib.sha256(request.SerializeToString(deterministic=True)).digest())
-    digest.update(memory_of(source))  # type: ignore[arg-type]
+    memory = view_of(source)
+    pieces = [memory[start : start + _HASHED_BYTES] for start in range(0, len(memory), _HASHED_BYTES)]
+    with ThreadPoolExecutor(_platform.usable_cores()) as pool:
+        for piece in pool.map(hashlib.sha256, pieces):
+            digest.update(piece.digest())
     return digest.hexdigest()

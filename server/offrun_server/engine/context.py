@@ -9,7 +9,7 @@ import anyio.to_thread
 
 from offrun import InvalidArgument
 from offrun._limits import Limits
-from offrun._wire.messages import CHUNK_BYTES, Attachment
+from offrun._wire.messages import CHUNK_BYTES, Attachment, view_of
 from offrun._wire.regions import INLINE_BYTES, Region, RegionPool
 from offrun._wire.tensors import Layout, Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
@@ -58,6 +58,17 @@ class Context:
         self.supervisor.memory.check(capacity, "the request")
         region = Region(self.regions.take(capacity), size, self.regions)
         self.supervisor.memory.count(region, capacity)
+        return region
+
+    def with_room(self, attachment: Attachment, room: int) -> Attachment:
+        """The same bytes where an answer of `room` bytes fits too, or a worker would fill fresh pages with that."""
+        if isinstance(attachment, Region):
+            if attachment.pool is None or attachment.segment.capacity >= room:  # A client's own is left alone.
+                return attachment
+        elif max(len(attachment), room) <= INLINE_BYTES:
+            return attachment
+        region = self.region(len(attachment), room)
+        region.memory.data[:] = view_of(attachment)
         return region
 
     def attach(self, payload: Payload, lent: Attachment = b"") -> Attachment:

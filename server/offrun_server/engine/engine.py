@@ -94,9 +94,8 @@ class Engine:
             kind = request.WhichOneof("call")
             if (len(exchanges) > self._max_calls or lease.call_bytes > self._max_call_bytes) and kind != "release":
                 self._check_queue(lease, len(attachment))
-            if isinstance(attachment, bytes) and max(len(attachment), request.expected_bytes) > INLINE_BYTES:
-                exchange.attachment = self.context.region(len(attachment), request.expected_bytes)
-                exchange.attachment.memory.data[:] = attachment
+            if (room := request.expected_bytes) > INLINE_BYTES or len(attachment) > INLINE_BYTES:
+                exchange.attachment = self.context.with_room(attachment, room)
             needed, handler = self._handlers[kind]
             if lease.role < needed:
                 lease.role.require(needed, str(kind))

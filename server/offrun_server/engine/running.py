@@ -212,7 +212,7 @@ class Running:
                 source.home(label) if isinstance(source, Buffer) else spec if source is None else source.layout
                 for source, spec, label in zip(row, inputs.specs, inputs.labels, strict=True)
             ]
-            inputs.check([(index, each.dtype, each.shape) for index, each in enumerate(typed)])
+            inputs.check((index, each.dtype, each.shape) for index, each in enumerate(typed))
             shapes.append([each.shape for each in typed])
         if any(other != shapes[0] for other in shapes):
             raise InvalidArgument(f"every device's inputs must have the same shapes, but they are {shapes}")

@@ -144,7 +144,7 @@ class Storing:
         size = sum(block.nbytes for block in blocks)  # One buffer may be named any number of times.
         self._context.check_size(size, "the answer")
         self._context.check_answer(size, exchange.attachment)
-        return await fetch_blocks(blocks, exchange, exchange.attachment)
+        return await fetch_blocks(blocks, exchange, self._context.with_room(exchange.attachment, size))
 
     def derive(self, exchange: Exchange) -> Rest:
         request = exchange.request.derive

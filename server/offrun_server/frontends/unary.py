@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from offrun import InvalidArgument, NotFound, ResourceExhausted
 from offrun._dtypes import format_type
-from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, Data, memory_of, sized_field
+from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, Data, sized_field, view_of
 from offrun._wire.tensors import Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
@@ -36,7 +34,7 @@ async def call(engine: Engine, kind: str, message: Any, lease_id: str | None, ro
     finally:
         lease.let_go(UNARY_SECONDS)
     _check_unary_size(len(attachment), "response")
-    return b"".join(_result_with_bytes(response, np.frombuffer(memory_of(attachment), np.uint8).data))
+    return b"".join(_result_with_bytes(response, view_of(attachment)))
 
 
 def _values_in(message: Any) -> list[Any]:

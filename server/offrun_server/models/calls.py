@@ -6,7 +6,7 @@ import numpy as np
 
 from offrun import InvalidArgument
 from offrun._dtypes import Array, Types
-from offrun._wire.messages import Attachment, memory_of
+from offrun._wire.messages import Attachment, memory_of, view_of
 from offrun._wire.tensors import Packing, Payload, packing_for
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
@@ -75,7 +75,7 @@ class Form:
         if len(attachments) == 1:
             return [layout.view(memory_of(attachments[0])) for layout in self._layouts]
         size = self.needs_bytes
-        joined = b"".join([memory_of(attachment)[:size] for attachment in attachments])  # type: ignore[misc]
+        joined = b"".join([view_of(attachment)[:size] for attachment in attachments])
         stacks = []
         for layout in self._layouts:
             first = layout.view(joined)

@@ -37,12 +37,13 @@ class Run:
         self.exchange: Exchange | None = None
 
     def prepare(self, room: int) -> tuple[pb.Request, Attachment]:
-        """`room` is a guess at the size of the outputs, so that they can land in reused memory."""
+        """`room` is a guess at the size of a batch's outputs, so that they can land in reused memory."""
         return self.calls[0].form.request, self.calls[0].attachment
 
     def answer(self, response: bytes, attachment: Attachment) -> None:
         """It raises the run's error."""
         call = self.calls[0]
+        call.form.request.expected_bytes = len(attachment)
         call.exchange.answer(call.form.answer_to_own_run(response), attachment)
 
 

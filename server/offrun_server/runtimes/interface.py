@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from offrun import Error, TensorSpec, Unsupported
+from offrun._array_ops import compact_copy
 from offrun._dtypes import Array
 from offrun._limits import Limits
 from offrun._programs.source import Source
@@ -105,7 +106,7 @@ class Runtime(abc.ABC):
 
     def put(self, array: Array, device: str, borrow: bool) -> Any:
         """With `borrow`, the array outlives the buffer's one run, which may read it in place but not write it."""
-        return array if borrow and array.flags.c_contiguous and array.flags.aligned else array.copy()
+        return array if borrow and array.flags.c_contiguous and array.flags.aligned else compact_copy(array)
 
     def get(self, buffer: Any) -> Array:
         """The contents, to be read at once."""

@@ -75,6 +75,6 @@ class Store:
             if not any(np.may_share_memory(memory, array) for array in payload.arrays):
                 payload.write(memory)
                 return Lent(payload.size)
-        region = Region(self.regions.recognize(Segment.create(payload.size)), payload.size, self.regions)
-        payload.write(region.memory)
+        region = Region(Segment.create(payload.size), payload.size)
+        region.segment.fill(payload.pieces())
         return region

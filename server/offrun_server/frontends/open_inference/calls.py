@@ -10,7 +10,7 @@ import numpy as np
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted
 from offrun._dtypes import DType, Shape
-from offrun._wire.messages import Attachment, Data
+from offrun._wire.messages import Attachment, Data, view_of
 from offrun._wire.tensors import ANY_LENGTH, Packing, Payload, packing_for, read_layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
@@ -175,9 +175,7 @@ class Caller:
 
         def sink(request_id: int, response: bytes, attachment: Attachment, lent: Attachment) -> None:
             if not done.done():
-                done.set_result(
-                    (response, memoryview(attachment) if isinstance(attachment, bytes) else attachment.memory.data)
-                )
+                done.set_result((response, view_of(attachment)))
 
         return Pending(done, self._engine.accept(self._lease, request, self._attach(call.packing, tensors), sink))
 

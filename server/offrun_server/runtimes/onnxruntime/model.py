@@ -33,7 +33,7 @@ class OnnxProgram(Program):
 
 def read(source: Source) -> OnnxProgram:
     try:
-        model = onnx.ModelProto.FromString(source.program)
+        model = onnx.ModelProto.FromString(next(iter(source.files.values())).data)
     except DecodeError as error:
         raise CompileError(f"the ONNX model is truncated or damaged: {error}") from None
     model.DiscardUnknownFields()  # A newer onnxruntime might find a file's name in one.

@@ -1,10 +1,11 @@
 """The `pjrt` runtime: jaxlib's own PJRT clients, called below `jax.jit`."""
 
 import ctypes
+import dataclasses
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.extend.backend
@@ -14,6 +15,7 @@ from jaxlib import _jax, xla_client
 from jaxlib.cpu import _lapack
 
 from offrun import _platform
+from offrun._array_ops import compact
 from offrun._dtypes import Array
 from offrun.v1 import execution_pb2 as pb
 
@@ -24,11 +26,15 @@ from .common import PjrtRuntime, device_name, xla_options
 _abstract = functools.lru_cache(4096)(jax.core.ShapedArray)
 _IN_PLACE = xla_client.HostBufferSemantics.ZERO_COPY
 _COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
+# jaxlib 0.10 fails in its own checks unless it is told to skip them. Later ones have no such argument.
+_HANDLER_OPTIONS = {"_skip_checks": True} if "_skip_checks" in xla_client.array_result_handler.__doc__ else {}
 
 
-class _Loaded(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Loaded:
     executable: Any
     replicated: Any  # A sharding over its devices, if it has several.
+    handlers: list[Any] | None = None  # For its outputs, whose types never change. They are known after one run.
 
 
 class JaxlibRuntime(PjrtRuntime):
@@ -86,11 +92,18 @@ class JaxlibRuntime(PjrtRuntime):
     @staticmethod
     def _run(loaded: _Loaded, arguments: list[Any], options: RunOptions, devices: int) -> Sequence[Sequence[Any]]:
         results = loaded.executable.execute_sharded(arguments, False, options.launch_id or None)
-        by_output = results.disassemble_into_single_device_arrays()
-        for shards in by_output:
-            for shard in shards:
-                shard.block_until_ready()
-        return list(zip(*by_output, strict=True)) or [()] * devices
+        outputs: Sequence[Sequence[Any]]
+        if loaded.handlers is not None:  # Less than half the cost of taking the results apart.
+            outputs = [results.consume_with_handlers(loaded.handlers)]
+        else:
+            outputs = list(zip(*results.disassemble_into_single_device_arrays(), strict=True)) or [()] * devices
+            if devices == 1:
+                handler_for = functools.partial(xla_client.array_result_handler, committed=True, **_HANDLER_OPTIONS)
+                loaded.handlers = [handler_for(output.aval, output.sharding) for output in outputs[0]]
+        for row in outputs:
+            for output in row:
+                output.block_until_ready()
+        return outputs
 
     def put(self, array: Array, device: str, borrow: bool) -> Any:
         sharding, devices = self._placements[device]
@@ -98,7 +111,7 @@ class JaxlibRuntime(PjrtRuntime):
         return xla_client.batched_device_put(
             _abstract(array.shape, array.dtype),
             sharding,
-            [array if array.flags.c_contiguous else array.copy()],
+            [compact(array)],
             devices,
             True,
             not borrow,
