@@ -22,8 +22,8 @@ output [{name: "y" data_type: TYPE_FP32 dims: [-1]}]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("loads", nargs="*", default=list(LOADS), help=f"some of {', '.join(LOADS)}")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each mode, in each round")
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--seconds", type=float, default=0.75, help="for each mode, in each round")
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
     options = parser.parse_args()
     servers.install_triton()

@@ -99,6 +99,8 @@ def line(title: str, ours: tuple[Entry, report.Score], theirs: tuple[Entry, repo
 
 def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[str], list[str]]:
     (title, floor), trial = _LOADS[load], options.seconds / 2
+    if load == "minilm":  # A call takes 0.1 s, so a short round would be mostly its start and its end.
+        options = argparse.Namespace(**vars(options) | {"seconds": 3 * options.seconds})
     setups.write_calls(folder, load)
     with contextlib.ExitStack() as running:
         *batched, unbatched = running.enter_context(setups.ours(folder, load))
@@ -156,8 +158,8 @@ def draw_curves(entries: Sequence[Entry], options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
     parser.add_argument("loads", nargs="*", default=list(_LOADS), help=f"some of {', '.join(_LOADS)}")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each contestant, in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each contestant, in each round")
     parser.add_argument("--chart", type=Path, default=Path("build/serving.png"))
     options = parser.parse_args()
     servers.install_triton()

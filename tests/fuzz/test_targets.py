@@ -64,6 +64,8 @@ def weight(**changes):
 LIBRARY = samples.elf([b"kernel"], bytes(4096))
 CHAIN = "".join(f"@f{n}:\n  call  f{n + 1} in: %0 dst: %1\n" for n in range(2000)).encode()
 FAULTS = [
+    ("mpsgraph-note", samples.mpsgraph_note(1).replace(b"float32", b"O"), r"'x0' is O\[2, -1\]"),
+    ("mpsgraph-note", samples.mpsgraph_note(1).replace(b"[2,", b'["2",'), "valid integer at"),
     ("manifest", samples.manifest(0, files=[1]), r"its files are \[1\]"),
     ("manifest", samples.manifest(0, files=["\ud800"]), "damaged package"),
     ("manifest", samples.manifest(0, weights=[weight(), weight()]), "a name that no other has"),

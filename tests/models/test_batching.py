@@ -79,6 +79,22 @@ async def test_mixed_rows_lengths_and_outputs_each_get_their_own_and_compile_not
         await model(*[np.ones((1, 41), np.int32)] * 2)
 
 
+@pytest.mark.parametrize("copies", [1, 20_000], ids=["small", "large"])
+async def test_alike_calls_in_a_row_each_get_their_own_part_of_each_output(tasks, name, copies):
+    def spread(flag, x):
+        return {"flipped": ~flag, "spread": jnp.tile(x, (1, copies)), "nothing": x[:, :0]}
+
+    program = exported(spread, flag=("batch, 3", np.bool_), x=("batch, 1", np.int16))
+    model = await published(tasks, name, program, max_batch_size=16)
+    chance = np.random.default_rng(0)
+    rows = [count for count in (2, 0, 1, 3) for _ in range(9)]
+    calls = [{"flag": chance.random((n, 3)) < 0.5, "x": chance.integers(0, 999, (n, 1), np.int16)} for n in rows]
+    for _ in range(2):  # The second time, they share their forms.
+        for given, results in zip(calls, await asyncio.gather(*map(model, calls)), strict=True):
+            for output, expected in spread(**given).items():
+                np.testing.assert_array_equal(results[output], np.asarray(expected), strict=True)
+
+
 async def test_large_rows_with_two_padded_axes(tasks, name):
     program = times(2, "(float[batch, 3, height, width] x) => (float[batch, 3, height, width] y)")
     model = await published(tasks, name, program, buckets={"height": [200], "width": [200]})

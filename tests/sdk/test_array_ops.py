@@ -165,3 +165,11 @@ def test_many_scattered_movements_match_one_at_a_time(middle, places):
         expected[sample_out, ..., start_out : start_out + length] = before[sample_in, ..., start_in : start_in + length]
     offrun.Tensor(target).move_data(source, movements)
     np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize("axes", [(2, 1, 0), (0, 2, 1), (1, 2, 0)])
+def test_a_large_transposed_array_is_copied_whole(make, axes):
+    transposed = np.arange(3 * 501 * 403, dtype=np.int32).reshape(3, 501, 403).transpose(axes)[:, ::-1]
+    np.testing.assert_array_equal(_array_ops.compact(transposed), transposed, strict=True)
+    swapped = make(transposed).swap_axes(1, 2)
+    np.testing.assert_array_equal(swapped.fetch() if hasattr(swapped, "fetch") else swapped, transposed.swapaxes(1, 2))

@@ -138,3 +138,16 @@ def test_one_tensor_of_3_gib_passes_both_ways(alone, same_host):
     assert y.sum() == -count * (count - 1) // 2
     del y
     eventually(lambda: memory(alone) < before + N)
+
+
+def test_a_worker_gives_way_to_the_front_except_in_its_thread_for_quick_runs(alone):
+    with offrun.connect(alone.address) as client:
+        client.compile(programs.negate([4])).load()(np.ones(4, np.float32))
+    front = os.getpriority(os.PRIO_PROCESS, alone.process.pid)
+    if front == 19:
+        pytest.skip("the tests already run at the lowest priority")
+    [worker] = alone.children("worker")
+    threads = {thread.id: os.getpriority(os.PRIO_PROCESS, thread.id) for thread in worker.threads()}
+    assert threads[worker.pid] == min(front + 10, 19)
+    # With the one that finishes background runs, and any that a library started as it was imported.
+    assert 1 <= list(threads.values()).count(front) < len(threads) / 2

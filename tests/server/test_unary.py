@@ -174,3 +174,17 @@ def test_the_grpcurl_walkthrough_in_the_docs_works(server):
         ["bash", "-eo", "pipefail", "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert printed.split()[-4:] == ["2", "4", "6", "8"]
+
+
+def test_large_answers_are_whole_each_time(server):
+    ramp = np.arange(300_000, dtype="<f4")
+    call = Caller(server, programs.identity("tensor<4xf32>", "tensor<300000xf32>"))
+    for step in range(3):
+        outputs = call("Execute", loaded=call.loaded, inputs=[{"tensor": tensor(x + step)} for x in (X, ramp)]).outputs
+        assert [(value.name, value.tensor.byte_offset) for value in outputs] == [("output_0", 0), ("output_1", 0)]
+        assert [value.tensor.data for value in outputs] == [(x + step).tobytes() for x in (X, ramp)]
+        for index, x in enumerate((X, ramp)):
+            call("SetInput", loaded=call.loaded, index=index, tensor=tensor(x - step))
+        call("Execute", loaded=call.loaded)
+        assert call("FetchOutput", loaded=call.loaded, index=1).tensor.data == (ramp - step).tobytes()
+    call("Release", end_lease=True)

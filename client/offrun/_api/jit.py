@@ -95,7 +95,9 @@ class JitFunction(Remote[Mode]):
         target = await self._load(traced)
 
         inputs = [
-            await self._narrowed(value, kind.dtype) if value.dtype != kind.dtype else value
+            await self._narrowed(value, kind.dtype)
+            if isinstance(value, Buffer) and value.dtype != kind.dtype
+            else value
             for value, kind in zip(values, kinds, strict=True)
         ]
         execution: Execution[Mode] = Execution(target, inputs, self._session.timeout)

@@ -12,6 +12,7 @@ class Plan(NamedTuple):
     instance: Instance
     task: bytes
     needs_bytes: int
+    answer_bytes: int  # In its first run.
     weights: list[Block]  # Kept alive for the runs that name them.
 
 

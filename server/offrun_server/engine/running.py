@@ -9,6 +9,7 @@ from offrun import Error, InvalidArgument
 from offrun._dtypes import Shape
 from offrun._signature import check_donations
 from offrun._wire.messages import Attachment
+from offrun._wire.regions import INLINE_BYTES
 from offrun._wire.tensors import Layout
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1 import tensor_pb2
@@ -73,6 +74,8 @@ class Running:
         if plan is not None and plan.instance.worker.sound and plan.needs_bytes <= len(exchange.attachment):
             # The hot path: no coroutine, and no description is read again.
             instance, on_done = plan.instance, functools.partial(_answer_call, exchange, plan)
+            if plan.answer_bytes > INLINE_BYTES:
+                exchange.attachment = self._context.with_room(exchange.attachment, plan.answer_bytes)
             instance.worker.send(plan.task, exchange.attachment, on_done, instance.quick, exchange)
             return None
         _require_one_device(loaded)
@@ -185,7 +188,7 @@ class Running:
                 if len(plans) >= (MAX_SHAPES if run.loaded.executable.built.needs_shapes else _MAX_PLANS):
                     del plans[next(iter(plans))]
                 ends = [source.layout.end for source in run.rows[0] if isinstance(source, _Sent)]
-                plans[key] = Plan(instance, task.SerializeToString(), max(ends, default=0), blocks)
+                plans[key] = Plan(instance, task.SerializeToString(), max(ends, default=0), len(attachment), blocks)
             stored = run.results and run.results[0].private
             exchange.answer(pb.Response() if stored else result.response, attachment)
 

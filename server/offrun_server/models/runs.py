@@ -43,7 +43,6 @@ class Run:
     def answer(self, response: bytes, attachment: Attachment) -> None:
         """It raises the run's error."""
         call = self.calls[0]
-        call.form.request.expected_bytes = len(attachment)
         call.exchange.answer(call.form.answer_to_own_run(response), attachment)
 
 
