@@ -30,29 +30,27 @@ def medians(contestants: dict[str, Callable[[], object]], rounds: int, each: int
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def chains(address: str) -> dict[str, float]:
-    with offrun.connect(address, same_host=False) as client:
-        loaded, start = client.compile(programs.accumulate()).load(), client.put(X)
-        jitted = client.jit(lambda state, x: state + x, donate_argnums=0, fetch=False)
-        first = client.jit(lambda state: state + 1, fetch=False)
+def chains(client: offrun.Client) -> dict[str, Callable[[], object]]:
+    loaded, start = client.compile(programs.accumulate()).load(), client.put(X)
+    jitted = client.jit(lambda state, x: state + x, donate_argnums=0, fetch=False)
+    first = client.jit(lambda state: state + 1, fetch=False)
 
-        def chain(step: Callable[[offrun.Buffer], offrun.Buffer]) -> Callable[[], None]:
-            def run() -> None:
-                state = first(start)
-                for _ in range(STEPS - 1):
-                    state = step(state)
-                if state.fetch().tolist() != [STEPS + 1] * 4:
-                    raise SystemExit("the chain gave a wrong answer")
+    def chain(step: Callable[[offrun.Buffer], offrun.Buffer]) -> Callable[[], None]:
+        def run() -> None:
+            state = first(start)
+            for _ in range(STEPS - 1):
+                state = step(state)
+            if state.fetch().tolist() != [STEPS + 1] * 4:
+                raise SystemExit("the chain gave a wrong answer")
 
-            return run
+        return run
 
-        contestants = {
-            "One call": lambda: loaded(X, X),
-            f"{STEPS} steps by `submit`": chain(lambda state: loaded.execution([state, X]).submit()[0][0]),
-            f"{STEPS} steps by `jit`": chain(lambda state: jitted(state, X)),
-            f"{STEPS} steps, each waited for": chain(lambda state: loaded.execution([state, X]).run_sync()[0][0]),
-        }
-        return medians(contestants, rounds=21, each=1)
+    return {
+        "One call": lambda: loaded(X, X),
+        f"{STEPS} steps by `submit`": chain(lambda state: loaded.execution([state, X]).submit()[0][0]),
+        f"{STEPS} steps by `jit`": chain(lambda state: jitted(state, X)),
+        f"{STEPS} steps, each waited for": chain(lambda state: loaded.execution([state, X]).run_sync()[0][0]),
+    }
 
 
 def drivers(address: str, same_host: bool) -> dict[str, float]:
@@ -63,12 +61,19 @@ def drivers(address: str, same_host: bool) -> dict[str, float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, servers.offrun_server(Path(folder)) as (address, _):
-        with Proxy(int(address.rpartition(":")[2]), DELAY) as slow:
-            near, far = chains(address), chains(slow.address)
         print(f"\n| Work | No delay | {DELAY * 1e3:.0f} ms each way | Round trips added |\n|---|---|---|---|")
-        for name in near:
-            trips = (far[name] - near[name]) / (2 * DELAY)
-            print(f"| {name} | {near[name] * 1e3:.1f} ms | {far[name] * 1e3:.1f} ms | {trips:.1f} |")
+        port = int(address.rpartition(":")[2])
+        # Both go through a proxy, so that its own work is no part of the difference.
+        with (
+            Proxy(port) as quick,
+            Proxy(port, DELAY) as slow,
+            offrun.connect(quick.address, same_host=False) as first,
+            offrun.connect(slow.address, same_host=False) as second,
+        ):
+            far_chains = chains(second)
+            for name, near_chain in chains(first).items():
+                near, far = medians({"near": near_chain, "far": far_chains[name]}, rounds=21, each=1).values()
+                print(f"| {name} | {near * 1e3:.1f} ms | {far * 1e3:.1f} ms | {(far - near) / (2 * DELAY):.1f} |")
 
         print("\n| Tiny call | jaxlib | C API | Ratio |\n|---|---|---|---|")
         for link, same_host in (("Same host", True), ("gRPC", False)):

@@ -55,10 +55,11 @@ class AsyncDriver:
         self._bulk = BulkLanes(shared)
         self._waiting: set[Call] = set()
         self._forecast = Forecast(_POLL_SECONDS, 2 * _POLL_SECONDS)
+        self._thread = threading.get_ident()
         self._bind(asyncio.get_running_loop())
 
     def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._thread = loop, threading.get_ident()
+        self._loop = loop
         self._reconnecting: asyncio.Task[None] | None = None
         self._flush_due = False
 
@@ -71,6 +72,7 @@ class AsyncDriver:
                 raise InvalidArgument("this client is in use on another thread's event loop; connect once a loop")
             self.lane.drop(self.lane.link)
             self._bind(loop)
+        self._thread = threading.get_ident()
 
     @staticmethod
     def run(work: Coroutine[Any, Any, T]) -> Any:

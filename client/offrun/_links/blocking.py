@@ -39,8 +39,11 @@ class BlockingLane(Lane[BlockingLink]):
                 else:
                     self._follow(call, remaining)
             self._leave(call)
-        except BaseException:  # Not `finally`, which Ctrl-C could interrupt with no second try.
+        except BaseException as error:  # Not `finally`, which Ctrl-C could interrupt with no second try.
             self._leave(call)
+            if not isinstance(error, Error):  # It may have come just before a follower was to be woken.
+                for bell in list(self._followers.values()):
+                    bell.put(None)
             raise
 
     def _leave(self, call: Call) -> None:
