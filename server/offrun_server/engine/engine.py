@@ -15,7 +15,6 @@ from offrun._wire.regions import INLINE_BYTES
 from offrun.v1 import execution_pb2 as pb
 
 from ..runtimes import RuntimeSettings
-from ..workers.heap import Heap
 from ..workers.pacing import Pacer
 from ..workers.supervisor import Supervisor
 from .compiling import Compiling
@@ -48,7 +47,7 @@ class Engine:
         self._max_calls, self._max_call_bytes = limits.max_lease_calls, limits.max_lease_call_bytes
         self.draining = False
         self.new_exchange: Callable[[Lease, pb.Request, Attachment, Sink], Exchange] = Exchange  # Tracing replaces it.
-        self.heap = Heap()
+        self.heap = self.supervisor.heap
         self._tasks: set[asyncio.Task[None]] = set()
         compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
         for_programs: dict[str | None, Handler] = {

@@ -267,6 +267,7 @@ class Worker:
         self._process.kill()
         status = self._process.wait()
         self._watch.memory.remove(self)
+        self._watch.wake()
         if not self.fate:
             self.status = status
             self.fate = (

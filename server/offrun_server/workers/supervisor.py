@@ -31,7 +31,7 @@ class Supervisor:
         self.restarts: Counter[str] = Counter()
         self._settings = dataclasses.replace(settings, max_program_nesting=limits.max_program_nesting)
         self._watch = Watch.of(pacer, limits)
-        self.memory = self._watch.memory
+        self.memory, self.heap = self._watch.memory, self._watch.heap
         self._crashes = Crashes(limits)
         self._compilers = Compilers(functools.partial(self._start, "compiler"), limits, self._crashes)
         self._crews = {name: Crew(functools.partial(self._start, "worker", name), limits) for name in self.installed}

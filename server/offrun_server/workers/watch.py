@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from offrun._limits import Limits
 
+from .heap import Heap
 from .memory import Memory
 from .pacing import Pacer
 
@@ -21,6 +22,7 @@ class Watch:
     def __init__(self, pacer: Pacer, limits: Limits) -> None:
         self.pacer = pacer
         self.memory = Memory(limits)
+        self.heap = Heap()
         self.checks: list[Callable[[float], bool]] = []
         self._awake = False
         self._until = 0.0
@@ -43,6 +45,8 @@ class Watch:
         if now < self._until:
             self._awake = True
             asyncio.get_running_loop().call_later(_PERIOD, self._check)
+        else:
+            self.heap.note_use()  # Dropped threads and dead workers free their buffers well after the last request.
         self.memory.enforce()
         if any([check(now) for check in self.checks]):  # noqa: C419
             self.wake()
