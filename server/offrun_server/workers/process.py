@@ -267,7 +267,7 @@ class Worker:
         self._process.kill()
         status = self._process.wait()
         self._watch.memory.remove(self)
-        self._watch.wake()
+        self._loop.call_soon_threadsafe(self._watch.wake)  # Its buffers here are about to be freed.
         if not self.fate:
             self.status = status
             self.fate = (
