@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -98,7 +99,7 @@ def measure(folder: Path, addresses: tuple[str, str]) -> None:
     address, links = addresses[0], (True, False)
     rows = ([count, *(asyncio.run(many_clients(address, count, near)) for near in links)] for count in (1, 4, 32, 256))
     print_table(["Clients, each with one tiny call in flight", "Same host", "gRPC"], rows)
-    with servers.offrun_server(folder) as (elsewhere, _):
+    with tempfile.TemporaryDirectory() as empty, servers.offrun_server(Path(empty)) as (elsewhere, _):
         beside = [beside_a_transfer(address, elsewhere, near) for near in links]
     print_table(["A tiny call", "Idle", "Beside 256 MiB", "Floor: the 256 MiB go to another server"], beside)
     print_table(["Over gRPC", "Plain", "With TLS and a token"], cost_of_tls(folder, address))
