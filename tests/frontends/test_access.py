@@ -134,6 +134,8 @@ def test_a_mistake_at_start_is_one_line_that_quotes_no_token(served):
     line = failed_start(OFFRUN_TOKENS="# team\nsecret secret")
     assert "OFFRUN_TOKENS, line 2" in line and "secret" not in line
     assert "for HTTP; is the port free" in failed_start("--http-port", served.http_port)
+    assert "for gRPC; is the port free" in failed_start("--port", served.port)
+    assert "cannot listen on no..host" in failed_start("--host", "no..host", "--no-auth")
 
 
 @pytest.mark.parametrize(

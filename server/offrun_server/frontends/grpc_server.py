@@ -11,12 +11,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from offrun import Error, Unavailable
+from offrun import Error
 from offrun._files import read_file
 from offrun._wire.messages import GRPC_OPTIONS
 
 from ..settings import Settings
-from . import grpc_service
+from . import grpc_service, ports
 from .access import Access
 from .open_inference import grpc_service as inference_service
 from .readiness import Readiness
@@ -85,6 +85,7 @@ async def _follow(readiness: Readiness, checks: health.aio.HealthServicer) -> No
 
 def _bind(server: grpc.aio.Server, settings: Settings) -> str:
     address = f"{settings.url_host}:{settings.port}"
+    ports.bind(settings, settings.port, "gRPC").close()  # grpcio would print a failure itself, ahead of ours.
     try:
         if settings.tls_cert is None or settings.tls_key is None:
             return f"{settings.url_host}:{server.add_insecure_port(address)}"
@@ -93,7 +94,7 @@ def _bind(server: grpc.aio.Server, settings: Settings) -> str:
         credentials = grpc.ssl_server_credentials([pair], authorities, require_client_auth=authorities is not None)
         return f"{settings.url_host}:{server.add_secure_port(address, credentials)}"
     except RuntimeError:
-        raise Unavailable(f"cannot listen on {address}; is the port free and the address this machine's?") from None
+        raise ports.cannot_listen(settings, settings.port, "gRPC") from None
 
 
 class _Guard(grpc.aio.ServerInterceptor):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import socket
 import ssl
 from collections.abc import AsyncIterator
 from typing import Any
@@ -14,10 +13,11 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from offrun import InvalidArgument, Unavailable
+from offrun import InvalidArgument
 from offrun._files import read_file
 
 from ..settings import Settings
+from . import ports
 
 _MAX_HEAD_BYTES = 64 << 10
 _MAX_PIPELINED = 4096
@@ -61,7 +61,7 @@ async def listen(app: ASGIApp, settings: Settings, port: int, tls: ssl.SSLContex
     config.timeout_keep_alive = 1 << 20  # A connection watches for idleness itself.
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Or any stranger could fill the log with warnings.
     state = ServerState()
-    sock = _bind(settings, port)
+    sock = ports.bind(settings, port, "HTTP")
     server = await asyncio.get_running_loop().create_server(
         lambda: _Connection(config, state, settings.http_stall_seconds), sock=sock, ssl=tls, backlog=4096
     )
@@ -76,17 +76,6 @@ async def listen(app: ASGIApp, settings: Settings, port: int, tls: ssl.SSLContex
                 await asyncio.sleep(0.01)
         for connection in list(state.connections):
             connection.transport.abort()
-
-
-def _bind(settings: Settings, port: int) -> socket.socket:
-    try:
-        # IPv4 first, where a name has both.
-        family, *_, address = min(socket.getaddrinfo(settings.host.strip("[]"), port, type=socket.SOCK_STREAM))
-        return socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
-    except OSError:
-        raise Unavailable(
-            f"cannot listen on {settings.url_host}:{port} for HTTP; is the port free and the address this machine's?"
-        ) from None
 
 
 class _Connection(HttpToolsProtocol):
