@@ -39,6 +39,7 @@ class Batching:
         self.buckets = {name: sorted(set(sizes)) for name, sizes in options.buckets.items()}
         self.row_buckets = self._choose_row_buckets(options.max_batch_size)
         self.max_rows = self.row_buckets[-1] if self.row_buckets else options.max_batch_size
+        self.pads_to_longest = bool(self.buckets) and not self._rounds_up
         self.dtypes: list[DType] = [spec.dtype for spec in self._inputs if spec.dtype is not None]
 
         axes = {size for spec in self._inputs for size in spec.shape[1:] if isinstance(size, str)} - {ANY_SIZE}
@@ -108,7 +109,7 @@ class Batching:
     def types(self, extents: Sequence[Extent]) -> Types:
         rows = self.rows_for(sum([extent.rows for extent in extents]))
         shapes = extents[0].group
-        if self.buckets and not self._rounds_up:
+        if self.pads_to_longest:
             by_input = zip(*{extent.shapes for extent in extents}, strict=True)
             shapes = tuple(tuple(map(max, zip(*each, strict=True))) for each in by_input)
         return tuple([(dtype, (rows, *shape)) for dtype, shape in zip(self.dtypes, shapes, strict=True)])

@@ -1,5 +1,6 @@
 """A call to a model: how it is checked, and how it is answered."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +48,7 @@ class Form:
         inputs.check((index, layout.dtype, layout.shape) for index, layout in enumerate(layouts))
         signature.check_rows([layout.shape for layout in layouts])
         self.rows = layouts[0].shape[0] if signature.max_rows else 1
+        self.width = sum(math.prod(layout.shape[1:]) for layout in layouts)  # The elements in a row.
         self.needs_bytes = max((layout.end for layout in layouts), default=0)
 
         for index, (name, layout) in enumerate(zip(inputs.names, layouts, strict=True)):

@@ -13,6 +13,7 @@ from ..engine.engine import Engine
 from ..engine.exchange import Exchange
 from .batching import Batching
 from .calls import Form
+from .padding import Padding
 from .program import Program
 from .runs import BatchRun, Call, Run
 from .stats import Stats
@@ -30,6 +31,9 @@ class Scheduler:
     ) -> None:
         self._context, self._pacer = engine.context, engine.pacer
         self._program, self._batching, self._instances, self._stats = program, batching, instances, stats
+        self._padding = None
+        if batching is not None and batching.pads_to_longest and not batching.row_buckets:
+            self._padding = Padding(batching.max_rows)
         self.waiting = 0
         self._queues: dict[object, deque[Call]] = {}  # By the group whose calls may share a batch.
         self._suspects: deque[Call] = deque()  # From a batch that failed. Each runs alone, to find whose fault it was.
@@ -105,7 +109,9 @@ class Scheduler:
             return list(filter(self._wanted, [self._suspects.popleft()]))
         group, queue = min(self._queues.items(), key=lambda item: item[1][0].arrived)
         room = -1  # For one call, however few rows it has.
-        if self._batching is not None:
+        if self._padding is not None and len(queue) > 1:
+            room = self._padding.bring_forward(queue)
+        elif self._batching is not None:
             room = self._batching.max_rows
             if self._last_run_ns > _SLOW_RUN_NS and len(queue) < room:
                 room = self._batching.rows_without_waste(sum([call.form.rows for call in queue]))
@@ -152,6 +158,8 @@ class Scheduler:
             self._fail(run, error)
         else:
             self._count(run)
+            if self._padding is not None:
+                self._padding.note_run(run.calls, self._last_run_ns)
 
     def _count(self, run: Run) -> None:
         stats, rows = self._stats, 0
