@@ -75,6 +75,9 @@ def running(command: Sequence[object], port: int, log: Path, environment: dict[s
         yield
     finally:
         server.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(10)
+        server.kill()
         server.wait()
 
 
@@ -107,9 +110,9 @@ def add_triton_model(folder: Path, name: str, code: Path, config: str, instances
 
 
 @contextlib.contextmanager
-def triton_server(folder: Path) -> Iterator[tuple[str, str]]:
+def triton_server(folder: Path, ports: tuple[int, int] | None = None) -> Iterator[tuple[str, str]]:
     """Serves the models added to `folder`. Yields the gRPC and the HTTP address."""
-    grpc_port, http_port = free_port(), free_port()
+    grpc_port, http_port = ports or (free_port(), free_port())
     command = [
         _TRITON / "bin/tritonserver",
         f"--model-repository={folder / 'models'}",

@@ -30,10 +30,7 @@ _LOADS = {"tiny": ("Tiny calls", 3), "mlp": ("MLP", 2.5), "minilm": ("MiniLM, mi
 _FLOOR_AGAINST_MLSERVER = 1.3
 _FINALISTS = 3
 _TURN = 16
-
-
-class PeerFailed(Exception):
-    """Triton now and then crashes under a stream with many calls in flight."""
+_RESTARTS = 5
 
 
 class Entry(NamedTuple):
@@ -46,11 +43,15 @@ class Entry(NamedTuple):
         address = self.setup.http if self.mode in _HTTP else self.setup.grpc
         arguments = [self.mode, address, self.setup.model, self.setup.calls, str(in_flight), str(seconds)]
         command = [python, "-m", "benchmarks.serving.client", *arguments]
-        finished = subprocess.run(command, cwd=servers.ROOT, stdout=subprocess.PIPE, timeout=600)
-        if finished.returncode and self.server != "offrun":
-            raise PeerFailed(f"{self.server} failed in the mode {self.mode}")
-        finished.check_returncode()
-        return Sample(*json.loads(finished.stdout))
+        for restarts in itertools.count():
+            try:
+                return Sample(*json.loads(subprocess.check_output(command, cwd=servers.ROOT, timeout=15 + 2 * seconds)))
+            except subprocess.SubprocessError:
+                # Triton now and then crashes or hangs under a stream with many calls in flight.
+                if self.setup.restart is None or restarts == _RESTARTS:
+                    raise
+                print(f"{self.server} failed in the mode {self.mode}; restarting it")
+                self.setup.restart()
 
 
 def finalists(server: str, candidates: Sequence[Setup], modes: Sequence[str], seconds: float) -> list[Entry]:
@@ -128,16 +129,6 @@ def measure(load: str, folder: Path, options: argparse.Namespace) -> tuple[list[
     return lines, notes
 
 
-def measure_in_a_few_tries(load: str, options: argparse.Namespace) -> tuple[list[str], list[str]]:
-    for _ in range(5):
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                return measure(load, Path(folder), options)
-        except PeerFailed as failure:
-            print(f"{failure}; starting this load again")
-    sys.exit("a peer kept failing")
-
-
 def draw_curves(entries: Sequence[Entry], options: argparse.Namespace) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes, levels = figure.subplots(), [1, 2, 4, 8, 16, 32, 64, 128]
@@ -170,7 +161,8 @@ def main() -> None:
     lines = ["| Load, 32 in flight | offrun | Peer's best set-up | Peer | Ratio |", "|---|---|---|---|---|"]
     notes = []
     for load in options.loads:
-        more_lines, more_notes = measure_in_a_few_tries(load, options)
+        with tempfile.TemporaryDirectory() as folder:
+            more_lines, more_notes = measure(load, Path(folder), options)
         lines, notes = lines + more_lines, notes + more_notes
     print("", *lines, "", *notes, sep="\n")
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class Setup(NamedTuple):
     calls: Path
     grpc: str
     http: str
+    restart: Callable[[], object] | None = None
 
 
 def install_mlserver() -> None:
@@ -88,8 +89,15 @@ def triton(folder: Path, load: str) -> Iterator[list[Setup]]:
         code = _HERE / ("triton_minilm.py" if load == "minilm" else "triton_jax.py")
         servers.add_triton_model(folder, f"{load}-{number}", code, config, instances)
         found.append((f"{label}, {instances} instance{'s' * (instances > 1)}", f"{load}-{number}", folder / calls))
-    with servers.triton_server(folder) as addresses:
-        yield [Setup(*each, *addresses) for each in found]
+    ports = servers.free_port(), servers.free_port()
+    with contextlib.ExitStack() as running:
+
+        def restart() -> tuple[str, str]:
+            running.close()
+            return running.enter_context(servers.triton_server(folder, ports))
+
+        addresses = restart()
+        yield [Setup(*each, *addresses, restart) for each in found]
 
 
 def _jax_configs() -> Iterator[tuple[str, str, int, str]]:
