@@ -8,6 +8,7 @@ import offrun
 from .support.servers import Server, got
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of servers and workers compiles offrun anew.
 for _name in [name for name in os.environ if name.startswith("OFFRUN_")]:
     del os.environ[_name]
 
