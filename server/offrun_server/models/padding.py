@@ -33,8 +33,8 @@ class Padding:
             shares, times = zip(*self._runs, strict=True)
             if len(set(shares)) > 1:
                 fixed, each = statistics.linear_regression(shares, times)
-                # Half, since a call that is left behind usually finds other mates.
-                self._allowed = max(fixed, 0) / each / 2 if each > 0 else math.inf
+                # A third, since a call that is left behind usually finds other mates.
+                self._allowed = max(fixed, 0) / each / 3 if each > 0 else math.inf
 
     def bring_forward(self, queue: deque[Call]) -> int:
         """Move the oldest call's best mates up behind it. Returns the rows that they all have."""
