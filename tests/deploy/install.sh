@@ -9,7 +9,7 @@ apt-get update -qq
 apt-get install -qq --yes --no-install-recommends buildah debootstrap iproute2
 # Only unpacked, since to install them would start their services.
 (cd debs && apt-get download -qq dnsmasq-base haproxy liblua5.3-0 libopentracing1 libopentracing-c-wrapper0 prometheus \
-    libnetfilter-conntrack3 libnfnetlink0)
+    libnetfilter-conntrack3 libnfnetlink0 libnftables1 libnftnl11 libjansson4)
 for package in debs/*.deb; do dpkg-deb --extract "$package" debian; done
 rm -r debs
 
