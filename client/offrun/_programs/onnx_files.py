@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from .._errors import CompileError, InvalidArgument
 from .._files import read_file
+from .._wire.fields import fields
 from .source import Source
 
 # The fields of onnx.proto that lead to a tensor: for each message, their numbers and types.
@@ -25,7 +27,6 @@ _FIELDS = {
 _EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, 1
 _KEY, _VALUE = 1, 2
 _LONGEST_PATH = 4096
-_VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
 def is_onnx(head: bytes) -> bool:
@@ -37,8 +38,8 @@ def source_of_onnx(data: bytes, path: Path) -> Source:
     """The model that was read from `path`, with the files that it names."""
     source = Source.of_bytes(data, "")  # No location is empty, so none can take the model's place.
     try:
-        locations = dict.fromkeys(_locations(memoryview(data), "model")) if b"location" in data else {}
-    except (ValueError, IndexError, TypeError, RecursionError):
+        locations = dict.fromkeys(_locations(memoryview(data), "model"))
+    except (DecodeError, ValueError, RecursionError):
         raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
     for location in dict.fromkeys(map(checked_location, locations)):
         source.files[location] = np.frombuffer(read_file(_find(location, path)), np.uint8)
@@ -74,42 +75,14 @@ def _find(location: str, model: Path) -> Path:
 
 def _locations(message: memoryview, kind: str) -> Iterator[str]:
     if kind != "tensor":
-        for number, value in _fields(message):
+        for number, value, *_ in fields(message):
             if number in _FIELDS[kind] and isinstance(value, memoryview):
                 yield from _locations(value, _FIELDS[kind][number])
         return
-    fields = [field for field in _fields(message) if field[0] in (_EXTERNAL_DATA, _DATA_LOCATION)]
-    if dict(fields).get(_DATA_LOCATION) == _EXTERNAL:
-        for number, value in fields:
+    found = [field[:2] for field in fields(message) if field.number in (_EXTERNAL_DATA, _DATA_LOCATION)]
+    if dict(found).get(_DATA_LOCATION) == _EXTERNAL:
+        for number, value in found:
             if number == _EXTERNAL_DATA and isinstance(value, memoryview):
-                entry = {key: bytes(text) for key, text in _fields(value) if isinstance(text, memoryview)}
+                entry = {key: bytes(text) for key, text, *_ in fields(value) if isinstance(text, memoryview)}
                 if entry.get(_KEY) == b"location":
                     yield entry.get(_VALUE, b"").decode()
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
-    position = 0
-    while position < len(message):
-        tag, position = _varint(message, position)
-        number, encoding = divmod(tag, 8)
-        if encoding in _FIXED_BYTES:
-            position += _FIXED_BYTES[encoding]
-            continue
-        value, position = _varint(message, position)
-        if encoding == _VARINT:
-            yield number, value
-        elif encoding == _SIZED and position + value <= len(message):
-            yield number, message[position : position + value]
-            position += value
-        else:
-            raise ValueError("not a protobuf field")
-
-
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        byte = message[start + count]
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, start + count + 1
-    raise ValueError("not a varint")

@@ -10,6 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from offrun import InvalidArgument, ResourceExhausted
+from offrun._wire.fields import fields
 
 M = TypeVar("M", bound=Message)
 
@@ -18,7 +19,6 @@ MAX_STRUCTURE_BYTES = 8 << 20
 _FIELD_BYTES = 32
 # A shorter submessage counts whole, and is not looked into.
 _OPENED_BYTES = 256
-_SIZED, _FIXED_SIZES = 2, {1: 8, 5: 4}  # Wire types.
 # These take as much memory as they take on the wire.
 _PLAIN = (
     FieldDescriptor.TYPE_BYTES,
@@ -43,33 +43,16 @@ def parse(kind: type[M], message: bytes) -> M:
 
 def _room_after(descriptor: Any, message: memoryview, room: int = MAX_STRUCTURE_BYTES) -> int:
     """What is left of `room` once the message's fields are counted. It stops as soon as that is below 0."""
-    at = 0
-    while at < len(message) and room >= 0:
-        tag, at = _varint(message, at)
-        cost = 0
-        if tag & 7 == _SIZED:
-            size, start = _varint(message, at)
-            at, field = start + size, descriptor.fields_by_number.get(tag >> 3)
-            if field is None or field.type in _PLAIN:
-                pass
-            elif field.message_type is None:
-                cost = size // 4  # Packed integers, which grow far less than submessages do.
-            elif size < _OPENED_BYTES:
-                cost = size
-            else:
-                room = _room_after(field.message_type, message[start:at], room)
-        elif tag & 7 == 0:
-            at = _varint(message, at)[1]
+    for number, value, *_ in fields(message):
+        cost, field = 0, descriptor.fields_by_number.get(number)
+        if isinstance(value, int) or field is None or field.type in _PLAIN:
+            pass
+        elif field.message_type is None:
+            cost = len(value) // 4  # Packed integers, which grow far less than submessages do.
+        elif len(value) < _OPENED_BYTES:
+            cost = len(value)
         else:
-            at += _FIXED_SIZES.get(tag & 7, 0)
-        room -= max(cost, _FIELD_BYTES)
+            room = _room_after(field.message_type, value, room)
+        if (room := room - max(cost, _FIELD_BYTES)) < 0:
+            break
     return room
-
-
-def _varint(message: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(message[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, at + index + 1
-    raise DecodeError

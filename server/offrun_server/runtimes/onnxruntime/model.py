@@ -13,6 +13,7 @@ from offrun import CompileError, TensorSpec, Unsupported
 from offrun._dtypes import Array
 from offrun._programs.onnx_files import checked_location
 from offrun._programs.source import Source
+from offrun._wire.fields import take_out
 
 from ...programs.program import Program
 from .signature import DTYPES, ELEMENT_TYPES, declared_spec
@@ -28,12 +29,13 @@ _OPEN_FILES = {"EPContext": "compiled code", "StringNormalizer": "a locale"}
 @dataclasses.dataclass
 class OnnxProgram(Program):
     model: Any
+    raw_data: Mapping[str, memoryview]  # Of the main graph's initializers, which the model is parsed without.
     files: Mapping[str, Array]
 
 
 def read(source: Source) -> OnnxProgram:
     try:
-        model = onnx.ModelProto.FromString(next(iter(source.files.values())).data)
+        model, raw_data = _parse(next(iter(source.files.values())).data)
     except DecodeError as error:
         raise CompileError(f"the ONNX model is truncated or damaged: {error}") from None
     model.DiscardUnknownFields()  # A newer onnxruntime might find a file's name in one.
@@ -53,7 +55,23 @@ def read(source: Source) -> OnnxProgram:
         ]
     outputs = [declared_spec("output", value) for value in graph.output]
     files = {posixpath.normpath(name): data for name, data in list(source.files.items())[1:]}
-    return OnnxProgram(inputs, outputs, model, files)
+    return OnnxProgram(inputs, outputs, model, raw_data, files)
+
+
+def _parse(data: memoryview) -> tuple[Any, dict[str, memoryview]]:
+    """The weights stay where they are. Parsing them would copy them, and reading them would copy them again."""
+    rest, graphs = take_out(data, onnx.ModelProto.GRAPH_FIELD_NUMBER)
+    model = onnx.ModelProto.FromString(rest)
+    raw_data: dict[str, memoryview] = {}
+    for graph in graphs:  # protobuf merges a field that comes twice.
+        rest, tensors = take_out(graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER)
+        model.graph.MergeFromString(rest)
+        for serialized in tensors:
+            rest, contents = take_out(serialized, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
+            tensor = model.graph.initializer.add()
+            tensor.MergeFromString(rest)
+            raw_data.update((tensor.name, content) for content in contents)
+    return model, raw_data
 
 
 def self_contained(program: OnnxProgram, constants: Mapping[str, Array]) -> dict[str, Array]:
@@ -64,7 +82,10 @@ def self_contained(program: OnnxProgram, constants: Mapping[str, Array]) -> dict
         _remove(graph.input, constants)
 
     # onnxruntime takes only the main graph's initializers from memory, so all other tensors go inside the model.
-    weights = [(tensor, _take_data(tensor, program.files)) for tensor in graph.initializer]
+    weights = [
+        (tensor, _take_data(tensor, program.files, program.raw_data.get(tensor.name, b"")))
+        for tensor in graph.initializer
+    ]
     for part in _parts(model):
         if isinstance(part, onnx.NodeProto) and part.op_type in _OPEN_FILES:
             raise Unsupported(
@@ -95,9 +116,9 @@ def self_contained(program: OnnxProgram, constants: Mapping[str, Array]) -> dict
         raise Unsupported("the tensors outside the main graph's initializers pass 2 GiB; move them there") from None
 
 
-def _take_data(tensor: Any, files: Mapping[str, Array]) -> Array:
-    """Remove and return a tensor's raw bytes, whether they are in it or in one of the files that were sent."""
-    data = np.frombuffer(tensor.raw_data, np.uint8)
+def _take_data(tensor: Any, files: Mapping[str, Array], inside: bytes | memoryview = b"") -> Array:
+    """A tensor's raw bytes, from the model or from one of the files that were sent. It is left naming none."""
+    data = np.frombuffer(inside, np.uint8)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = checked_location(entries.get("location", ""))
