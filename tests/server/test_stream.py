@@ -161,3 +161,15 @@ def test_the_server_answers_at_a_requests_deadline(stream):
     call = {"loaded": 4, "inputs": [{"tensor": {"dtype": {"bits": 64}}}]}
     response = stream.ask(id=5, timeout=0.01, execute=call, attachment=struct.pack("<q", 30_000_000))
     assert response.error.reason == "DEADLINE_EXCEEDED"
+
+
+@pytest.mark.skipif(not _platform.SEALED_MEMORY, reason="needs memfd seals")
+def test_a_program_sent_in_a_region_cannot_be_changed_afterwards(stream):
+    text, sealed = programs.negate([4]).encode(), _platform.create_shared_memory(4096)
+    os.pwrite(sealed, text + b" ", 0)
+    file = {"name": "program", "tensor": {"dtype": {"code": 1, "bits": 8}, "shape": [len(text) + 1]}}
+    request = {"id": 3, "region": len(text) + 1, "compile": {"program": {"files": [file]}, "executable": 3}}
+    assert ask_on_socket(stream.welcome.same_host, request, sealed).compile.executable == 3
+    os.pwrite(sealed, bytes(len(text)), 0)
+    os.close(sealed)
+    assert stream.ask(id=4, source={"executable": 3}).attachment == text + b" "

@@ -200,7 +200,7 @@ class Lane(Generic[L]):
         payload = call.payload
         needed = max(payload.size, call.expected_bytes)
         call.region = None
-        if needed > INLINE_BYTES and link.shares_memory:
+        if needed > INLINE_BYTES and link.shares_memory and payload.shareable:
             # It gets a pool only once the server has answered, since until then a worker may write to it.
             call.region = Region(self.shared.regions.take(needed), payload.size)
             payload.write(call.region.memory)

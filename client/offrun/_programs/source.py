@@ -82,6 +82,7 @@ class Source:
 
     def to_request(self) -> tuple[pb.CompileRequest, Payload]:
         payload = Payload([*self.files.values(), *self.params.values()])
+        payload.shareable = False  # The server would copy it out, since it keeps a program and trusts no region.
         values = payload.values([*self.files, *self.params])
         request = pb.CompileRequest()
         request.CopyFrom(self.settings)

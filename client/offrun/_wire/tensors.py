@@ -102,13 +102,14 @@ def packing_for(types: Types) -> Packing:
 class Payload:
     """Arrays on their way into an attachment. It refers to them, so that each is copied once, to where it goes."""
 
-    __slots__ = ("arrays", "packing", "sent", "size")
+    __slots__ = ("arrays", "packing", "sent", "shareable", "size")
 
     def __init__(self, arrays: Sequence[Array], packing: Packing | None = None) -> None:
         self.arrays = arrays
         self.packing = packing or packing_for(tuple([(array.dtype, array.shape) for array in arrays]))
         self.size = self.packing.size
         self.sent = 0  # As far as its chunks have gone, for whoever shows progress.
+        self.shareable = True  # Whether it may go in shared memory.
 
     @classmethod
     def of_bytes(cls, data: bytes | Array) -> "Payload":
