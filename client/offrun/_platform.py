@@ -129,8 +129,9 @@ def cpu_features() -> str:
     return "\n".join(line for line in first_core.splitlines() if line.startswith(("flags", "Features", "model")))
 
 
-# Fresh memory comes in huge pages, so it takes far fewer faults to fill.
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Fresh memory comes in huge pages, so it takes far fewer faults to fill. An aligned block leaves scraps at its ends,
+# and while glibc caches those, the next block of that size does not fit where the last one was.
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=1:glibc.malloc.mxfast=0"}
 
 
 def _glibc() -> ctypes.CDLL | None:

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import offrun
+from tests.runtimes.onnxruntime.onnx_models import node, program, unary, value
 from tests.support import programs
 from tests.support.proxy import Proxy
 from tests.support.servers import Server, eventually
@@ -32,11 +33,15 @@ def processes(server):
     return [psutil.Process(server.process.pid), *server.children()]
 
 
+def status_bytes(process, name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
+
+
 def memory(server):
     """Private memory, and each shared region once, whether or not it is mapped."""
     total, regions = 0, {}
     for process in processes(server):
-        total += int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
+        total += status_bytes(process, "RssAnon")
         for link in Path(f"/proc/{process.pid}/fd").iterdir():
             with contextlib.suppress(OSError):
                 if "memfd" in os.readlink(link):
@@ -73,23 +78,46 @@ def memory_samples(server):
 
 @pytest.mark.parametrize("same_host", [True, False])
 def test_a_tensor_costs_the_client_two_copies_and_the_server_three_at_most(alone, same_host):
-    program = programs.negate([N // 4])
+    text = programs.negate([N // 4])
     script = f"""
 import re, numpy as np, offrun
 peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
 x = np.ones({N // 4}, np.float32)
-loaded = offrun.connect({alone.address!r}, same_host={same_host}).compile({program!r}).load()
+loaded = offrun.connect({alone.address!r}, same_host={same_host}).compile({text!r}).load()
 before = peak()
 for _ in range(6):
     assert np.asarray(loaded(x)[0]).max() == -1
 print(peak() - before)"""
     with offrun.connect(alone.address) as client:
-        client.compile(program).load()
+        client.compile(text).load()
     with memory_samples(alone) as samples:
         in_client = int(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
     assert N / 2 < in_client <= 2 * N
     assert N < max(samples) - samples[0] <= 3 * N
     eventually(lambda: memory(alone) < samples[0] + N / 8)
+
+
+def test_an_onnx_model_costs_its_compiler_no_more_than_onnxruntime_needs(tmp_path):
+    weights = {f"w{n}": np.full(N // 64, n, np.float32) for n in range(8)}  # N / 2 bytes.
+    nodes, ends = [node("Sum", ["x", *weights], ["y"])], [[value(name, [N // 64])] for name in "xy"]
+    with Server(tmp_path) as server, offrun.connect(server.address) as client:
+        client.compile(unary("Neg"))
+        [compiler] = server.children("compiler", "onnxruntime")
+        before = status_bytes(compiler, "VmHWM")
+        client.compile(program(nodes, *ends, weights))
+        # The upload, which it maps, and a session's two copies.
+        assert status_bytes(compiler, "VmHWM") - before < 3.5 * N / 2
+
+
+def test_calls_of_one_size_reuse_their_memory_from_the_start(tmp_path):
+    x = np.ones(2_250_000, np.float32)
+    with Server(tmp_path) as server, offrun.connect(server.address) as client:
+        loaded = client.compile(unary("Neg", x.shape)).load()
+        [worker] = server.children("worker", "onnxruntime")
+        before = status_bytes(worker, "RssAnon")
+        for _ in range(30):
+            loaded(x)
+        assert status_bytes(worker, "RssAnon") - before < 6 * x.nbytes
 
 
 def test_a_dropped_buffer_goes_back_to_the_system(alone):
