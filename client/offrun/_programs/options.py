@@ -16,9 +16,10 @@ class CompileOptions:
     """Settings for `Client.compile`.
 
     `optimization_level` is 0 to 3, or None for the runtime's default. `fast_math` lets the compiler assume that no
-    value is NaN or infinite. `replicas` is how many devices run the program together, if not the number that it
-    declares. `runtime_options` are the runtime's own, such as XLA's `xla_cpu_prefer_vector_width`. `callables`
-    are other executables that the program calls by name, on a runtime that can.
+    value is NaN or infinite, and lets a GPU multiply float32 with fewer bits. `replicas` is how many devices run the
+    program together, if not the number that it declares. `runtime_options` are the runtime's own, such as XLA's
+    `xla_cpu_prefer_vector_width`. `callables` are other executables that the program calls by name, on a runtime
+    that can.
     """
 
     optimization_level: int | None = None

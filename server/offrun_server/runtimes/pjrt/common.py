@@ -17,6 +17,7 @@ from offrun.v1 import execution_pb2 as pb
 from ...programs import stablehlo, stablehlo_entry
 from ...programs.program import CompileJob
 from ..interface import Compiled, Runtime, RuntimeSettings
+from .precision import keep_float32
 
 # Other XLA options name files to read or write, or carry flags for LLVM.
 _PLAIN_OPTION_VALUE = re.compile(r"true|false|-?\d+(\.\d+)?")
@@ -38,6 +39,8 @@ class PjrtRuntime(Runtime):
 
     def compile(self, program: stablehlo.StableHloProgram, job: CompileJob) -> Compiled:
         entry = stablehlo_entry.specialize(program, job)
+        if job.platform != "cpu" and not job.options.fast_math:
+            keep_float32(entry.module)
         devices = [name for name in self.devices if name.partition(":")[0] == job.platform][: job.replicas]
         try:
             executable = self.compile_module(entry.module, devices, job.options)
