@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow soak test-mps fuzz lint bench bench-runtimes examples protos clean
+.PHONY: demo test test-slow soak test-mps test-gpu fuzz lint bench bench-runtimes examples protos clean
 .PHONY: test-deploy bench-deploy lock
 
 demo: .venv/.server
@@ -23,6 +23,10 @@ fuzz: .venv/.fuzz
 # On a Mac this uses Apple's frameworks, and elsewhere their stand-in.
 test-mps: .venv/.test-mps
 	$(BIN)/python -m pytest tests/runtimes/mpsgraph
+
+# Needs an NVIDIA GPU. It has its own environment, as the two builds of onnxruntime cannot share one.
+test-gpu: .venv-gpu/installed
+	TEST_PLATFORM=cuda .venv-gpu/bin/python -m pytest tests/runtimes/pjrt
 
 # 25 minutes of mixed calls and faults, on loopback.
 soak: .venv/.test
@@ -73,10 +77,15 @@ lock: .venv/.deploy
 		--output-file deploy/constraints.txt $(ARGS)
 
 clean:
-	rm -rf .venv .venv-deploy .venv-triton .venv-mlserver build dist
+	rm -rf .venv .venv-deploy .venv-gpu .venv-triton .venv-mlserver build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[test-gpu]'
+	touch $@
 
 .venv-deploy/installed: tests/deploy/install.sh | .venv/.deploy
 	$<

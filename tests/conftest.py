@@ -5,9 +5,13 @@ import pytest
 
 import offrun
 
+from .support.devices import ON_GPU
 from .support.servers import Server, got
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Or JAX in the tests' own process takes most of a GPU.
+if not ON_GPU:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of servers and workers compiles offrun anew.
 for _name in [name for name in os.environ if name.startswith("OFFRUN_")]:
     del os.environ[_name]

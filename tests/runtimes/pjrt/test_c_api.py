@@ -20,12 +20,14 @@ from offrun_server.runtimes.pjrt import c_structs
 from offrun_server.runtimes.pjrt.c_api import PjrtError, Plugin, ffi
 from offrun_server.runtimes.pjrt.plugin_driver import PluginRuntime
 from tests.support import programs
+from tests.support.devices import DEVICE, PLATFORM, cpu_only, spin_steps
 from tests.support.servers import Server
 
 X = np.array([1, 2, 3, 4], np.float32)
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
+@cpu_only
 @needs_compiler
 def test_the_declared_structs_slots_and_enums_match_the_header(plugin_path, tmp_path):
     facts = [f"sizeof({name}) == {ffi.sizeof(name)}" for name in c_structs.STRUCTS]
@@ -62,6 +64,7 @@ def test_a_plugin_of_another_major_version_or_with_a_short_table_is_refused(tmp_
         Plugin(str(tmp_path / "plugin.so"))
 
 
+@cpu_only
 def test_plugins_are_named_on_the_command_line_with_their_options(plugin_path, tmp_path):
     (tmp_path / "broken.so").write_text("not a library")
     options = [f"--pjrt-plugin=mine={plugin_path}", "--pjrt-option=mine.cpu_device_count=2"]
@@ -88,9 +91,9 @@ def driver(plugin_path, narrow_again):
 
 def load(driver, text):
     program = driver.read(Source.of_bytes(text.encode()), "stablehlo-text")
-    compiled = driver.compile(program, CompileJob(program.inputs, {}, "cpu", 1, pb.CompileOptions()))
+    compiled = driver.compile(program, CompileJob(program.inputs, {}, PLATFORM, 1, pb.CompileOptions()))
     artifact = {name: np.frombuffer(data, np.uint8) for name, data in compiled.artifact.items()}
-    return driver.load(artifact, ["cpu"], pb.CompileOptions())
+    return driver.load(artifact, [DEVICE], pb.CompileOptions())
 
 
 def run(driver, loaded, *buffers, options=None):
@@ -119,9 +122,10 @@ def test_every_object_is_destroyed_exactly_once(driver):
     driver._on_host = False  # So that results are copied out, as from a GPU.
 
     negate, spin, context = load(driver, programs.negate([4])), load(driver, programs.SPIN), driver.create_context()
-    (y,) = run(driver, negate, driver.put(X, "cpu", True), options=RunOptions(launch_id=3, context=context))
+    (y,) = run(driver, negate, driver.put(X, DEVICE, True), options=RunOptions(launch_id=3, context=context))
     assert driver.get(y).tolist() == (-X).tolist()
-    assert driver.get(run(driver, spin, driver.put(np.array(3_000_000), "cpu", False))[0]) == 3_000_000
+    steps = spin_steps(3_000_000)
+    assert driver.get(run(driver, spin, driver.put(np.array(steps), DEVICE, False))[0]) == steps
     with pytest.raises(PjrtError):
         run(driver, negate)
     del negate, spin, context, y
@@ -139,7 +143,7 @@ def test_every_object_is_destroyed_exactly_once(driver):
 
 
 def test_a_long_run_returns_before_its_event_fires(driver):
-    loaded, x = load(driver, programs.MATRIX_POWER), driver.put(np.array(1, np.float32), "cpu", False)
+    loaded, x = load(driver, programs.MATRIX_POWER), driver.put(np.array(1, np.float32), DEVICE, False)
     [[result]], event = driver.execute(loaded, [[x]], RunOptions())
     assert not event.done()
     event.result(60)
@@ -149,7 +153,7 @@ def test_a_long_run_returns_before_its_event_fires(driver):
 def test_a_copy_to_the_host_is_row_major(driver):
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4).transpose(2, 0, 1)
     driver._on_host = False
-    np.testing.assert_array_equal(driver.get(driver.put(x, "cpu", False)), x)
+    np.testing.assert_array_equal(driver.get(driver.put(x, DEVICE, False)), x)
 
 
 @pytest.fixture(params=["jaxlib", "plugin"])
@@ -162,10 +166,11 @@ def either_driver(request, narrow_again):
     return JaxlibRuntime(RuntimeSettings())
 
 
+@cpu_only
 def test_a_donated_buffers_memory_is_reused_unless_it_is_kept(either_driver):
     driver = either_driver
     loaded = load(driver, programs.accumulate())
-    state, step = driver.put(X, "cpu", False), driver.put(X, "cpu", False)
+    state, step = driver.put(X, DEVICE, False), driver.put(X, DEVICE, False)
     before = address(driver.get(state))
     (fresh,) = run(driver, loaded, state, step, options=RunOptions(keep=[0]))
     assert address(driver.get(fresh)) != before
@@ -174,7 +179,8 @@ def test_a_donated_buffers_memory_is_reused_unless_it_is_kept(either_driver):
     assert driver.get(reused).tolist() == driver.get(fresh).tolist() == (X * 2).tolist()
 
 
+@cpu_only
 def test_only_a_borrowed_input_is_read_in_place(either_driver):
     aligned = allocate(4096).view(np.float32)
-    borrowed, copied = either_driver.put(aligned, "cpu", True), either_driver.put(aligned, "cpu", False)
+    borrowed, copied = either_driver.put(aligned, DEVICE, True), either_driver.put(aligned, DEVICE, False)
     assert address(either_driver.get(borrowed)) == address(aligned) != address(either_driver.get(copied))

@@ -7,6 +7,7 @@ import pytest
 
 import offrun
 from tests.support import programs
+from tests.support.devices import cpu_only, spin_steps
 from tests.support.servers import eventually, load
 
 X = np.array([1, 2, 3, 4], np.float32)
@@ -74,7 +75,7 @@ def test_a_donation_waits_for_earlier_runs_that_read_the_buffer(blocking, accumu
     spin = blocking.compile(programs.SPIN, runtime).load()
     delay = """func.func @main(%late: tensor<f32>, %x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }"""
     state = blocking.put(X)
-    [[_, late]] = spin.execution([5_000_000]).submit()
+    [[_, late]] = spin.execution([spin_steps(5_000_000)]).submit()
     [[read]] = blocking.compile(delay, runtime).load().execution([late, state]).submit()
     [[written]] = accumulate.execution([state, X]).submit()
     assert [written.fetch().tolist(), read.fetch().tolist()] == [(X * 2).tolist(), X.tolist()]
@@ -97,6 +98,7 @@ def test_inputs_may_be_nothing_one_buffer_a_list_or_a_list_for_each_device(block
         negate.execution([[x], [x]])
 
 
+@cpu_only
 def test_a_replicated_all_reduce_gives_each_device_its_own_values(blocking, runtime):
     loaded = blocking.compile(ALL_REDUCE, runtime, options=offrun.CompileOptions(replicas=4)).load()
     assert loaded.devices == ("cpu", "cpu:1", "cpu:2", "cpu:3")
@@ -113,6 +115,7 @@ def test_a_replicated_all_reduce_gives_each_device_its_own_values(blocking, runt
         blocking.compile(programs.negate([4]), runtime, options=offrun.CompileOptions(replicas=5))
 
 
+@cpu_only
 def test_a_program_runs_on_the_device_that_was_asked_for_or_not_at_all(blocking, runtime):
     executable = blocking.compile(programs.accumulate(), runtime)
     state = blocking.put(X, "cpu:1")
@@ -157,18 +160,20 @@ async def test_short_calls_are_answered_during_a_long_run_and_cancelling_it_leak
     async with offrun.aio.connect(server.address) as client:
         spin, negate = [await load(client, each, runtime=runtime) for each in (programs.SPIN, programs.negate([4]))]
         before = (await client.info()).memory_in_use
-        cancelled, awaited = (asyncio.create_task(spin.execution([steps]).run()) for steps in (20_000_000, 40_000_000))
+        counts = spin_steps(20_000_000), spin_steps(40_000_000)
+        cancelled, awaited = (asyncio.create_task(spin.execution([count]).run()) for count in counts)
         await asyncio.sleep(0.02)
         for _ in range(5):
             assert (await negate(X))[0].tolist() == (-X).tolist()
         assert not cancelled.done()
         cancelled.cancel()
         [[steps, _]] = await awaited
-        assert int(await steps.fetch()) == 40_000_000
+        assert int(await steps.fetch()) == counts[1]
         del steps, _, awaited, cancelled
         await asyncio.to_thread(eventually, lambda: blocking.info().memory_in_use <= before)
 
 
+@cpu_only
 async def test_a_run_that_the_runtime_does_in_the_background_is_awaited_and_holds_up_nothing(server, runtime):
     async with offrun.aio.connect(server.address) as client:
         power, negate = [

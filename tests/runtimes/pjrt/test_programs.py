@@ -14,11 +14,12 @@ import offrun
 from offrun._dtypes import all_codes
 from offrun_server.engine.executables import MAX_SHAPES
 from tests.support import programs
+from tests.support.devices import ON_GPU, PLATFORM, cpu_only
 
 X = np.array([1, 2, 3, 4], np.float32)
 
 
-def export(fn, *args, platforms=("cpu",), donate_argnums=(), **kwargs):
+def export(fn, *args, platforms=(PLATFORM,), donate_argnums=(), **kwargs):
     return jax.export.export(jax.jit(fn, donate_argnums=donate_argnums), platforms=platforms)(*args, **kwargs)
 
 
@@ -191,11 +192,12 @@ def test_an_export_for_several_platforms_runs_and_one_for_another_says_how_to_ex
 
     loaded = blocking.compile(export(by_platform, X, platforms=("cuda", "cpu")), runtime).load()
     assert names(loaded.inputs) == ["x"]
-    assert loaded(X)[0].tolist() == [2, 3, 4, 5]
-    with pytest.raises(offrun.Unsupported, match=r"exported for \['cuda'\].*platforms=\['cpu'\]"):
-        blocking.compile(export(by_platform, X, platforms=("cuda",)), runtime)
+    assert loaded(X)[0].tolist() == (X + (100 if ON_GPU else 1)).tolist()
+    with pytest.raises(offrun.Unsupported, match=rf"exported for \['tpu'\].*platforms=\['{PLATFORM}'\]"):
+        blocking.compile(export(by_platform, X, platforms=("tpu",)), runtime)
 
 
+@cpu_only
 def test_lapack_runs_on_jaxlib_and_is_refused_by_name_on_a_plugin_without_it(blocking, runtime):
     matrix = np.array([[4, 2], [2, 10]], np.float32)
     exported = export(jnp.linalg.cholesky, matrix)
