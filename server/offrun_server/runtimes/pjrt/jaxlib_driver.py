@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import logging
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,6 +38,13 @@ class _Loaded:
     handlers: list[Any] | None = None  # For its outputs, whose types never change. They are known after one run.
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """A plugin that cannot start, as for want of a driver, is a fault of the set-up. Its reason says enough."""
+    if record.exc_info:
+        record.msg, record.args, record.exc_info = f"{record.getMessage()}: {record.exc_info[1]}", None, None
+    return True
+
+
 class JaxlibRuntime(PjrtRuntime):
     def __init__(self, settings: RuntimeSettings) -> None:
         super().__init__(settings)
@@ -46,6 +54,7 @@ class JaxlibRuntime(PjrtRuntime):
         _lapack.initialize()  # Or a LAPACK call segfaults.
 
         self._devices: dict[str, Any] = {}
+        logging.getLogger("jax._src.xla_bridge").addFilter(_without_traceback)
         backends = jax.extend.backend.backends()
         for platform in sorted(backends, key=lambda name: name == "cpu"):
             for index, device in enumerate(backends[platform].local_devices()):
