@@ -60,13 +60,16 @@ class Input(NamedTuple):
             for value in values:
                 if type(value) is float and not (value.is_integer() and abs(value) < _EXACT_FLOATS):
                     raise self._misfit(value)
-        self._check_range(min(values, default=0), max(values, default=0))
-        return np.array(values, self.dtype).tobytes()
+        try:
+            return self.pack_array(np.fromiter(values, np.uint64 if self.dtype.kind == "u" else np.int64, len(values)))
+        except OverflowError:
+            self._check_range(min(values), max(values))
+            raise
 
     def pack_array(self, values: Array) -> bytes:
         """The same for a flat array of this kind of number, which may be wider."""
         self._check_count(len(values))
-        if self.dtype.kind in "iu":
+        if self.dtype.kind in "biu":
             self._check_range(int(values.min(initial=0)), int(values.max(initial=0)))
         return values.astype(self.dtype, copy=False).tobytes()
 
