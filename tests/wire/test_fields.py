@@ -19,6 +19,11 @@ def test_every_wire_type_is_read():
     assert list(fields(memoryview(message))) == [(1, 300, 0, 3), (2, 1, 3, 12), (3, b"hi", 12, 16), (4, 2, 16, 21)]
 
 
+def test_a_field_inside_a_group_stays_there():
+    group = b"\x2b" + b"\x1a\x02in" + b"\x2c"
+    assert take_out(memoryview(group + b"\x1a\x03out"), 3) == (group, [b"out"])
+
+
 @pytest.mark.parametrize("message", [b"\x08", b"\x08\x80", b"\x1a\x03hi", b"\x25\0", b"\x0b", b"\x80" * 11])
 def test_a_damaged_message_is_refused(message):
     with pytest.raises(DecodeError):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-_VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # Wire types.
+# Wire types.
+_VARINT, _SIZED, _FIXED_BYTES, _GROUP_DEPTHS = 0, 2, {1: 8, 5: 4}, {3: 1, 4: -1}
 
 
 class Field(NamedTuple):
@@ -18,7 +19,8 @@ class Field(NamedTuple):
 
 
 def fields(message: memoryview) -> Iterator[Field]:
-    at = 0
+    """The fields inside a group are not the message's own, so they have the number 0."""
+    at = depth = 0
     while (start := at) < len(message):
         tag, at = _varint(message, at)
         number, encoding = divmod(tag, 8)
@@ -30,11 +32,15 @@ def fields(message: memoryview) -> Iterator[Field]:
             value = message[at : (at := at + size)]
         elif encoding in _FIXED_BYTES:
             value = int.from_bytes(message[at : (at := at + _FIXED_BYTES[encoding])], "little")
+        elif encoding in _GROUP_DEPTHS:
+            value, depth = 0, depth + _GROUP_DEPTHS[encoding]
         else:
             raise DecodeError(f"a field has the wire type {encoding}")
         if at > len(message):
             raise DecodeError("a field runs past the end of its message")
-        yield Field(number, value, start, at)
+        yield Field(0 if depth else number, value, start, at)
+    if depth:
+        raise DecodeError("a group has no start or no end")
 
 
 def take_out(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
