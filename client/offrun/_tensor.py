@@ -87,6 +87,28 @@ class Tensor:
     def __bool__(self) -> bool:
         return bool(self._array)
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    # Comparisons are NumPy's, element by element, so like an array it has no hash.
+    def __eq__(self, other: object) -> Any:
+        return self._array == other
+
+    def __ne__(self, other: object) -> Any:
+        return self._array != other
+
+    def __lt__(self, other: Any) -> Any:
+        return self._array < other
+
+    def __le__(self, other: Any) -> Any:
+        return self._array <= other
+
+    def __gt__(self, other: Any) -> Any:
+        return self._array > other
+
+    def __ge__(self, other: Any) -> Any:
+        return self._array >= other
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype, copy=copy)
 

@@ -1,4 +1,5 @@
 import gc
+import operator
 import pickle
 
 import jax
@@ -13,6 +14,8 @@ from offrun._tensor import as_array
 from offrun._wire.tensors import allocate
 from tests.support import programs
 from tests.support.servers import got, load
+
+COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
 
 def address(array):
@@ -115,3 +118,33 @@ def test_a_python_value_that_does_not_fit_is_refused(value, dtype):
 
 def test_a_numpy_scalar_is_an_array_and_is_never_cast():
     assert as_array(np.float64(1), np.dtype("float32")).dtype == np.float64
+
+
+@pytest.mark.parametrize("compare", COMPARISONS)
+def test_a_tensor_compares_as_its_array_does(compare):
+    array = np.array([1, 2, 3], np.int32)
+    for other in (2, np.float32(2), [3, 2, 1], array[::-1], Tensor(array[::-1]), jnp.asarray(array[::-1])):
+        assert compare(Tensor(array), other).tolist() == compare(array, np.asarray(other)).tolist()
+        assert compare(other, Tensor(array)).tolist() == compare(np.asarray(other), array).tolist()
+    assert bool(compare(Tensor(2), 2)) is compare(2, 2)
+
+
+def test_a_scalar_tensor_is_a_leaf_that_formats_and_compares_as_a_number_but_has_no_hash():
+    loss = Tensor(np.array(0.25, ml_dtypes.bfloat16))
+    assert (f"{loss:.3f}", f"{Tensor(7):03d}", f"{loss}") == ("0.250", "007", repr(loss))
+    assert loss in [1, 0.25]
+    assert jax.tree.leaves({"loss": loss})[0] is loss
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(loss)
+
+
+def test_a_buffer_must_be_fetched_to_be_tested_or_compared(blocking):
+    buffer, equal = blocking.put((2, 2))
+    with pytest.raises(TypeError, match="call fetch"):
+        bool(buffer)
+    for compare in COMPARISONS:
+        for other in (2, [2], np.int64(2), np.array(2), Tensor(2), jnp.asarray(2), equal):
+            for pair in ((buffer, other), (other, buffer)):
+                with pytest.raises(TypeError, match="call fetch"):
+                    compare(*pair)
+    assert buffer not in (None, "buffer")

@@ -1,6 +1,7 @@
 """Data that stays on a server's device."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ from ..v1 import execution_pb2 as pb
 from ..v1 import tensor_pb2
 from .remote import Mode, Owned, operation
 from .results import read_outputs
+
+_NOT_HERE = "a Buffer is on the server; call fetch() to bring it to the host"
 
 
 class Buffer(Owned[Mode]):
@@ -85,7 +88,18 @@ class Buffer(Owned[Mode]):
         return await derive(self._session, request)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        raise TypeError("a Buffer is on the server; call fetch() to bring it to the host")
+        raise TypeError(_NOT_HERE)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(_NOT_HERE)
+
+    def __eq__(self, other: object) -> bool:
+        # Python would compare identities, and so call equal values unequal.
+        if isinstance(other, numbers.Number | list | tuple) or hasattr(other, "__array__"):
+            raise TypeError(_NOT_HERE)
+        return NotImplemented
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__
 
     def __repr__(self) -> str:
         return f"Buffer({format_type(self.dtype, self.shape)} on {self.device})"

@@ -145,14 +145,14 @@ class Execution(Remote[Mode]):
 
     async def _send(self, send: Callable[..., Awaitable[Call]], *request: Any, **options: Any) -> Call:
         kept, specs = set(self._options.non_donatable_input_indices), self._target.inputs.specs
-        buffers, donated = [], []
+        handles, donated = [], []
         for arguments in self._arguments:
             for index, value in zip(arguments.indices, arguments.values, strict=True):
                 if isinstance(value, Buffer):
-                    buffers.append(value)
+                    handles.append(value._handle)
                     if specs[index].donated and index not in kept:
                         donated.append(value)
-        check_donations(donated, buffers)
+        check_donations([buffer._handle for buffer in donated], handles)
         call = await send(*request, **options)
         for buffer in donated:
             buffer._donated_to = call
