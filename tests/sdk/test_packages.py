@@ -51,6 +51,45 @@ def test_compiles_arguments_apply_over_a_packages_own(blocking, package):
     assert blocking.compile(package, params={"y": X}).load()()["sum"].tolist() == (X * 2).tolist()
 
 
+@pytest.fixture
+def digits(blocking, tmp_path):
+    """Saves `100a + 10b + c` with `a` bound to 1."""
+
+    def save(**settings):
+        exported = jax.export.export(jax.jit(lambda a, b, c: 100 * a + 10 * b + c))(*[np.float32(0)] * 3)
+        blocking.compile(exported, params={"a": 1}, **settings).save(tmp_path / "digits.offrun")
+        return tmp_path / "digits.offrun"
+
+    return save
+
+
+@pytest.mark.parametrize("saved_names", [None, ["a", "b", "c"]])
+def test_params_and_input_names_go_by_the_inputs_that_a_package_shows(blocking, digits, saved_names):
+    package = digits(input_names=saved_names)
+    for settings, left, expected in (
+        ({"params": {1: 2}}, "b", 132),
+        ({"params": {0: 2}, "input_names": ["x"]}, "x", 123),
+        ({"params": {"b": 2}, "input_names": ["c", "x"]}, "x", 123),
+        ({"params": {"b": 2}, "input_names": ["x", "b"]}, "x", 132),
+    ):
+        assert blocking.compile(package, **settings).load()({left: 3})[0].item() == expected
+    for settings, message in (
+        ({"params": {2: 2}}, r"no input 2; the package has 2: \['b', 'c'\]"),
+        ({"params": {0: 2, "b": 2}}, "'b' is given twice"),
+        ({"input_names": ["c", "b", "a"]}, r"the package's inputs are \['b', 'c'\]"),
+    ):
+        with pytest.raises(offrun.InvalidArgument, match=message):
+            blocking.compile(package, **settings)
+
+
+def test_a_package_that_renamed_only_what_its_weights_left_takes_no_further_params(blocking, digits):
+    package = digits(input_names=["c", "b"])
+    assert blocking.compile(package, params={"a": 4}).load()(c=2, b=3)[0].item() == 423
+    for key in (0, "b"):
+        with pytest.raises(offrun.InvalidArgument, match=f"cannot bind {key!r}.*use load_params"):
+            blocking.compile(package, params={key: 2})
+
+
 def test_a_damaged_or_newer_package_is_refused(blocking, package):
     data = package.read_bytes()
     for damaged in (data[:-30], data.replace(X.tobytes(), (-X).tobytes())):

@@ -72,6 +72,8 @@ def read_package(data: bytes, origin: str) -> Source:
             _check_keys("files", names, (str,))
             _check_keys("weights' inputs", [weight["input"] for weight in weights], (str, int))
             source = Source({name: _member(archive, f"files/{number}") for number, name in enumerate(names)})
+            source.package_inputs = [spec["name"] for spec in manifest.get("inputs", [])]
+            _check_keys("inputs", source.package_inputs, (str,))
             for number, weight in enumerate(weights):
                 # As text, since NumPy takes None for float64.
                 flat = _member(archive, f"weights/{number}").view(checked_dtype(str(weight["dtype"])))

@@ -1,7 +1,8 @@
 """All that a compile is made from."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Source:
     files: dict[str, Array]
     params: dict[str | int, Array] = dataclasses.field(default_factory=dict)
     settings: pb.CompileRequest = dataclasses.field(default_factory=pb.CompileRequest)
+    package_inputs: list[str] | None = None  # The names in a package's signature, which leaves out its weights.
 
     @classmethod
     def of_bytes(cls, data: bytes | bytearray | memoryview, name: str = "program") -> "Source":
@@ -69,16 +71,54 @@ class Source:
         if options is not None:
             self.settings.options.CopyFrom(options_to_proto(options))
         for field, names in (("input_names", input_names), ("output_names", output_names)):
-            if names is not None:
-                if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-                    raise InvalidArgument(f"{field} is {names!r}, but must be a list of strings")
-                getattr(self.settings, field)[:] = names
+            if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
+                raise InvalidArgument(f"{field} is {names!r}, but must be a list of strings")
+        weights = named_weights({} if params is None else params)
+        if self.package_inputs is not None:
+            weights, input_names = self._in_programs_terms(self.package_inputs, weights, input_names)
+        if input_names is not None:
+            self.settings.input_names[:] = input_names
+        if output_names is not None:
+            self.settings.output_names[:] = output_names
         untyped = {key: position in self.settings.untyped_params for position, key in enumerate(self.params)}
-        for key, value in named_weights({} if params is None else params).items():
+        for key, value in weights.items():
             self.params[key] = as_array(value, what=f"weight {key!r}")
             untyped[key] = type(value) in (bool, int, float, complex, list, tuple)
         self.settings.untyped_params[:] = [position for position, key in enumerate(self.params) if untyped[key]]
         return self
+
+    def _in_programs_terms(
+        self, shown: list[str], weights: Mapping[str | int, Any], names: Sequence[str] | None
+    ) -> tuple[dict[str | int, Any], list[str] | None]:
+        """A caller goes by the inputs that a package shows, but the server by all those of the program inside."""
+        saved = list(self.settings.input_names)
+        known_as: dict[str | int, str] = dict(enumerate(shown))  # type: ignore[arg-type]
+        renames_all = names is not None and len(names) == len(shown)
+        if names and renames_all:
+            known_as.update(zip(names, shown, strict=True))
+        bound: dict[str | int, Any] = {}
+        for key, value in weights.items():
+            if isinstance(key, int) and key not in known_as:
+                raise InvalidArgument(f"there is no input {key}; the package has {len(shown)}: {shown[:12]}")
+            name = known_as.get(key, key)
+            if name in bound:
+                raise InvalidArgument(f"input {name!r} is given twice")
+            # The server gives such names only after it has bound the weights.
+            if self.params and saved == shown and name not in self.params:
+                raise InvalidArgument(
+                    f"params cannot bind {key!r}, since the package was saved with input_names for only the inputs "
+                    "that its weights left; use load_params, or save it with a name for every input"
+                )
+            bound[name] = value
+        if not names:
+            return bound, None
+
+        left = [name for name in shown if name not in bound]
+        if not renames_all and len(names) != len(left):
+            raise InvalidArgument(f"input_names is {list(names)}, but the package's inputs are {shown[:12]}")
+        renamed = dict(zip(shown if renames_all else left, names, strict=True))
+        # Weights are found by their saved names, so only the inputs that are left take new ones.
+        return bound, [name if name in bound else renamed.get(name, name) for name in saved or left]
 
     def to_request(self) -> tuple[pb.CompileRequest, Payload]:
         payload = Payload([*self.files.values(), *self.params.values()])
