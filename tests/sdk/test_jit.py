@@ -66,6 +66,18 @@ def test_it_traces_once_for_each_signature(blocking):
         blocking.jit(power, static_argnames="exponnent")
 
 
+def test_a_trace_is_not_reused_under_other_jax_settings(blocking):
+    def draw(key, x):
+        return jax.random.uniform(key, (2, 4)) + x
+
+    remote, key = blocking.jit(draw), jax.random.key(0)
+    for partitionable in (True, False, True):
+        with jax.threefry_partitionable(partitionable):
+            assert_trees_match(remote(key, X), jax.jit(draw)(key, X))
+    with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank_promotion"):
+        remote(key, X)
+
+
 async def test_concurrent_first_calls_trace_once(server):
     traces = []
     async with offrun.aio.connect(server.address) as client:

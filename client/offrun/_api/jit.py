@@ -25,6 +25,9 @@ try:
 except ImportError:
     raise Unsupported("client.jit traces the function on this side, which needs JAX: pip install jax") from None
 
+# The settings that `jax.jit` keys its own traces on. JAX has no public name for them.
+from jax._src.config import trace_context
+
 if TYPE_CHECKING:
     from .client import Client
 
@@ -82,8 +85,7 @@ class JitFunction(Remote[Mode]):
         leaves, tree = jax.tree.flatten(list(given.values()))
         values, kinds = _arguments(leaves)
         constants = tuple((key, type(value), value) for key, value in static.items())
-        settings = (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)  # type: ignore[attr-defined]
-        signature = (tuple(given), tree, kinds, constants, settings)
+        signature = (tuple(given), tree, kinds, constants, trace_context())
         try:
             traced = self._traces.get(signature)
         except TypeError as error:
