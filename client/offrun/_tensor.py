@@ -31,7 +31,8 @@ class Tensor:
     def full(cls, shape: int | Iterable[int], fill: Any, dtype: Any = None) -> "Tensor":
         """A tensor of one value. With no `dtype` it has the fill's own."""
         scalar = as_scalar(fill, dtype)
-        return cls(np.full(_array_ops.checked_shape(shape), scalar, scalar.dtype))
+        kind = WeakTensor if dtype is None and is_weak(fill) else cls
+        return kind(np.full(_array_ops.checked_shape(shape), scalar, scalar.dtype))
 
     @property
     def shape(self) -> Shape:
@@ -60,15 +61,15 @@ class Tensor:
 
     def copy(self) -> "Tensor":
         """A compact, writable copy."""
-        return Tensor(_array_ops.compact_copy(self._array))
+        return type(self)(_array_ops.compact_copy(self._array))
 
     def reshape(self, shape: int | Iterable[int]) -> "Tensor":
         """A copy with another shape. One size may be -1."""
-        return Tensor(_array_ops.reshaped(self._array, _array_ops.as_sizes(shape)).copy())
+        return type(self)(_array_ops.reshaped(self._array, _array_ops.as_sizes(shape)).copy())
 
     def swap_axes(self, first: int, second: int) -> "Tensor":
         """A copy with two axes exchanged."""
-        return Tensor(_array_ops.with_axes_swapped(self._array, _array_ops.as_sizes((first, second)))).copy()
+        return type(self)(_array_ops.with_axes_swapped(self._array, _array_ops.as_sizes((first, second)))).copy()
 
     def move_data(self, source: Any, movements: Iterable[Iterable[int]]) -> None:
         """Copy parts of `source` into this tensor. The first axis is samples and the last is properties.
@@ -128,6 +129,17 @@ class Tensor:
     def __repr__(self) -> str:
         values = np.array2string(self._array, separator=", ", threshold=200)
         return f"Tensor({format_type(self.dtype, self.shape)},{chr(10) if chr(10) in values else ' '}{values})"
+
+
+class WeakTensor(Tensor):
+    """One that JAX treats as it does a Python number: in arithmetic it takes the other operand's dtype."""
+
+    __slots__ = ()
+    weak_type = True
+
+
+def is_weak(value: Any) -> bool:
+    return type(value) in (int, float, complex) or getattr(value, "weak_type", False)
 
 
 class Outputs(tuple[Tensor, ...]):

@@ -105,6 +105,35 @@ def test_dtypes_follow_jaxs_rules(blocking):
         remote(2**40, 2)
 
 
+def test_a_weak_type_lasts_through_puts_copies_and_fetches(blocking):
+    multiply, half = blocking.jit(jnp.multiply), np.ones((), jnp.bfloat16)
+    put, fetched = blocking.put(0.5), multiply(0.25, 2.0)
+    for weak in (
+        *(put, put.copy("cpu:1"), put.fetch(), blocking.fetch(put), put.reshape((1, 1)).swap_axes(0, 1)),
+        *(fetched, fetched.copy(), blocking.put(fetched), fetched.reshape((1, 1)).swap_axes(0, 1)),
+        *(blocking.put(jnp.asarray(0.5)), blocking.full((), 0.5), offrun.Tensor.full((), 0.5)),
+    ):
+        product = multiply(half, weak)
+        assert (product.dtype, product.item()) == (jnp.bfloat16, 0.5)
+    for strong in (blocking.put(np.float32(2)), blocking.full((), 2.0, np.float32), multiply(np.float32(1), 2.0)):
+        assert multiply(half, strong).dtype == np.float32
+
+
+def test_a_buffer_made_from_keys_holds_keys(blocking):
+    keys = jax.random.split(jax.random.key(7, impl="rbg"), (2, 3))
+    buffer = blocking.put(keys)
+    for made, expected in (
+        (buffer.copy(), keys),
+        (buffer.reshape((-1, 4)), keys.reshape(-1)),
+        (buffer.swap_axes(0, 1), keys.T),
+    ):
+        assert made.fetch().dtype == keys.dtype
+        assert (blocking.fetch(made) == expected).all()
+    for scramble in (lambda: buffer.reshape(-1), lambda: buffer.swap_axes(0, 2), lambda: buffer.swap_axes(-1, 1)):
+        with pytest.raises(offrun.InvalidArgument, match="PRNG keys, whose bits are its last axis"):
+            scramble()
+
+
 @pytest.mark.parametrize("key", [jax.random.key(7), jax.random.PRNGKey(7), jax.random.key(7, impl="rbg")])
 def test_prng_keys_go_in_come_out_and_stay_resident(blocking, key):
     def draw(key):

@@ -15,10 +15,12 @@ from .._tensor import Tensor, as_array
 from .._wire.tensors import ALIGNMENT, ANY_LENGTH, NOTHING, Payload, read_layout
 from ..v1 import execution_pb2 as pb
 from ..v1 import tensor_pb2
+from .prng import with_jax_type
 from .remote import Mode, Owned, operation
 from .results import read_outputs
 
 _NOT_HERE = "a Buffer is on the server; call fetch() to bring it to the host"
+_KEY_AXIS = "this buffer holds PRNG keys, whose bits are its last axis"
 
 
 class Buffer(Owned[Mode]):
@@ -51,7 +53,7 @@ class Buffer(Owned[Mode]):
 
     @operation
     async def fetch(self) -> Tensor:
-        """Copy it to the host, once it has been computed."""
+        """Copy it to the host, once it has been computed. PRNG keys come back as JAX's own."""
         return (await fetch_all(self._session, [self]))[0]
 
     @operation
@@ -62,12 +64,18 @@ class Buffer(Owned[Mode]):
     @operation
     async def reshape(self, shape: int | Iterable[int]) -> "Buffer[Mode]":
         """A copy with another shape. One size may be -1."""
-        return await self._derive(pb.DeriveRequest(reshape=pb.Shape(sizes=_array_ops.as_sizes(shape))))
+        sizes = _array_ops.as_sizes(shape)
+        if self._key_impl is not None and sizes[-1:] != self.shape[-1:]:
+            raise InvalidArgument(f"{_KEY_AXIS}, so the shape must end in {self.shape[-1]}; it is {list(sizes)}")
+        return await self._derive(pb.DeriveRequest(reshape=pb.Shape(sizes=sizes)))
 
     @operation
     async def swap_axes(self, first: int, second: int) -> "Buffer[Mode]":
         """A copy with two axes exchanged."""
-        return await self._derive(pb.DeriveRequest(swap_axes=pb.Shape(sizes=_array_ops.as_sizes((first, second)))))
+        axes = _array_ops.as_sizes((first, second))
+        if self._key_impl is not None and {-1, len(self.shape) - 1}.intersection(axes):
+            raise InvalidArgument(f"{_KEY_AXIS}, so it cannot be swapped; the axes are {list(axes)}")
+        return await self._derive(pb.DeriveRequest(swap_axes=pb.Shape(sizes=axes)))
 
     @operation
     async def move_data(self, source: Any, movements: Iterable[Iterable[int]]) -> None:
@@ -85,7 +93,9 @@ class Buffer(Owned[Mode]):
 
     async def _derive(self, request: pb.DeriveRequest) -> "Buffer[Mode]":
         request.source = self._within(self._session)
-        return await derive(self._session, request)
+        made = await derive(self._session, request)
+        made._weak_type, made._key_impl = self._weak_type, self._key_impl
+        return made
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(_NOT_HERE)
@@ -132,7 +142,8 @@ async def fetch_all(session: Session, buffers: Sequence[Buffer[Any]]) -> Sequenc
         fetch=pb.FetchRequest(buffers=[buffer._within(session) for buffer in buffers]),
         expected_bytes=sum(-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in buffers),
     )
-    return read_outputs(await session.ask(request, timeout=session.timeout))
+    tensors = read_outputs(await session.ask(request, timeout=session.timeout))
+    return [with_jax_type(t, buffer._weak_type, buffer._key_impl) for t, buffer in zip(tensors, buffers, strict=True)]
 
 
 class Arguments:

@@ -11,7 +11,7 @@ from .._programs.reading import read_program
 from .._programs.weights import Params
 from .._replicas import Replicas
 from .._session import Session
-from .._tensor import Tensor, as_array, as_scalar
+from .._tensor import Tensor, as_array, as_scalar, is_weak
 from .._trees import flatten
 from .._wire.tensors import Payload
 from ..v1 import execution_pb2 as pb
@@ -19,7 +19,7 @@ from .buffer import Buffer, derive, fetch_all, put_all
 from .executable import Executable, files_of_callables
 from .execution import ExecuteContext
 from .model import Model, ModelInfo, model_request, publish_request, read_model_info
-from .prng import key_bits, with_keys
+from .prng import key_bits
 from .remote import Async, Blocking, Mode, Remote, operation
 
 if TYPE_CHECKING:
@@ -100,8 +100,8 @@ class Client(Remote[Mode]):
         leaves, rebuild = flatten(value)
         pending = {index: key_bits(leaf) for index, leaf in enumerate(leaves) if not isinstance(leaf, Buffer)}
         buffers = await put_all(self._session, [as_array(bits) for bits, _ in pending.values()], device, runtime)
-        for (index, (_, key_impl)), buffer in zip(pending.items(), buffers, strict=True):
-            leaves[index], buffer._key_impl = buffer, key_impl
+        for (index, (bits, key_impl)), buffer in zip(pending.items(), buffers, strict=True):
+            leaves[index], buffer._weak_type, buffer._key_impl = buffer, is_weak(bits), key_impl
         return rebuild(leaves)
 
     @operation
@@ -110,8 +110,8 @@ class Client(Remote[Mode]):
         leaves, rebuild = flatten(value)
         buffers = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, Buffer)}
         tensors: Sequence[Tensor] = await fetch_all(self._session, list(buffers.values()))
-        for (index, buffer), tensor in zip(buffers.items(), tensors, strict=True):
-            leaves[index] = with_keys(tensor, buffer._key_impl)
+        for index, tensor in zip(buffers, tensors, strict=True):
+            leaves[index] = tensor
         return rebuild(leaves)
 
     @operation
@@ -122,7 +122,9 @@ class Client(Remote[Mode]):
         payload = Payload([as_scalar(fill, dtype)])
         sizes = pb.Shape(sizes=checked_shape(shape))
         request = pb.DeriveRequest(full=sizes, fill=payload.packing.tensors[0], device=device)
-        return await derive(self._session, request, payload)
+        buffer = await derive(self._session, request, payload)
+        buffer._weak_type = dtype is None and is_weak(fill)
+        return buffer
 
     def jit(
         self,

@@ -13,11 +13,11 @@ from .._dtypes import Array, DType, Shape
 from .._errors import InvalidArgument, Unsupported
 from .._programs.jax_export import source_of_export
 from .._programs.source import Source
-from .._tensor import as_array
+from .._tensor import as_array, is_weak
 from ..v1 import execution_pb2 as pb
 from .buffer import Buffer
 from .execution import Execution, Target
-from .prng import key_bits, with_keys
+from .prng import key_bits, with_jax_type
 from .remote import Mode, Remote, operation
 
 try:
@@ -105,7 +105,7 @@ class JitFunction(Remote[Mode]):
         execution: Execution[Mode] = Execution(target, inputs, self._session.timeout)
         if self._fetch:
             tensors = await execution._run_and_fetch()
-            results = [with_keys(tensor, kind.key_impl) for tensor, kind in zip(tensors, traced.kinds, strict=True)]
+            results = [with_jax_type(t, kind.weak, kind.key_impl) for t, kind in zip(tensors, traced.kinds, strict=True)]
         else:
             [results] = await execution._submit()
             for buffer, kind in zip(results, traced.kinds, strict=True):
@@ -194,10 +194,9 @@ def _arguments(leaves: Sequence[Any]) -> tuple[list[Buffer[Any] | Array], tuple[
             kinds.append(_kind(canonical(leaf.dtype), leaf.shape, leaf._weak_type, leaf._key_impl))
             continue
         bits, key_impl = key_bits(leaf)
-        weak = type(leaf) in (int, float, complex) or getattr(bits, "weak_type", False)
         array = as_array(bits, canonical(np.dtype(int)) if type(leaf) is int else None, "an argument")
         values[index] = array = array.astype(canonical(array.dtype), copy=False)
-        kinds.append(_kind(array.dtype, array.shape, weak, key_impl))
+        kinds.append(_kind(array.dtype, array.shape, is_weak(bits), key_impl))
     return values, tuple(kinds)
 
 

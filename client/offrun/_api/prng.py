@@ -1,11 +1,11 @@
-"""JAX's PRNG keys have neither `__array__` nor DLPack, so they travel as their bits."""
+"""JAX's PRNG keys have neither `__array__` nor DLPack, so they travel as their bits. Nor does a weak type travel."""
 
 import sys
 from typing import Any
 
 import numpy as np
 
-from .._tensor import Tensor
+from .._tensor import Tensor, WeakTensor
 
 
 def key_bits(value: Any) -> tuple[Any, Any]:
@@ -16,7 +16,8 @@ def key_bits(value: Any) -> tuple[Any, Any]:
     return value, None
 
 
-def with_keys(bits: Tensor, key_impl: Any) -> Any:
+def with_jax_type(bits: Tensor, weak: bool, key_impl: Any) -> Any:
+    """A fetched tensor, with what the server did not know of its type."""
     if key_impl is None:
-        return bits
+        return WeakTensor(bits) if weak else bits
     return sys.modules["jax"].random.wrap_key_data(np.asarray(bits), impl=key_impl)
