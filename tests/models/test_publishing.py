@@ -157,6 +157,20 @@ def test_a_name_cannot_be_a_link_out_of_the_directory(sdk, root, name, tmp_path)
     (root / name).unlink()
 
 
+def test_a_link_to_a_model_serves_it_but_cannot_change_it(sdk, root, name):
+    executable, alias = sdk.compile(times(2)), f"{name}-alias"
+    sdk.publish(name, executable)
+    (root / alias).symlink_to(name)
+    for attempt in (
+        lambda: sdk.unpublish(alias),
+        lambda: sdk.unpublish(alias, 1),
+        lambda: sdk.publish(alias, executable),
+    ):
+        with pytest.raises(offrun.InvalidArgument, match=f"symbolic link to '{name}'"):
+            attempt()
+    assert (os.listdir(root / name), factor_of(sdk.model(alias))) == (["1"], 2)
+
+
 def test_a_name_is_text_and_its_files_are_private(sdk, root):
     name = 'rankér {v2} "100%"'
     sdk.publish(name, sdk.compile(times(2)))

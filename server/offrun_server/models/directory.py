@@ -108,7 +108,7 @@ class Directory:
     @contextlib.contextmanager
     def staging(self, name: str) -> Iterator[Path]:
         """A hidden folder in which to write a version. Unless it is committed, it goes."""
-        folder = self._folder(name)
+        folder = self._own_folder(name)
         staged = folder / f".staging-{secrets.token_hex(8)}"
         try:
             with writing():
@@ -141,7 +141,7 @@ class Directory:
 
     def remove(self, name: str, number: int) -> None:
         """0 is every version."""
-        folder, stored = self._folder(name), self.versions(name)
+        folder, stored = self._own_folder(name), self.versions(name)
         numbers = [number] if number else sorted(stored)
         if not numbers or numbers[0] not in stored:
             raise NotFound(f"model {name!r} has no version {number}" if stored else f"there is no model {name!r}")
@@ -161,6 +161,17 @@ class Directory:
         # A link within the directory is how Kubernetes mounts files.
         if folder.is_symlink() and not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self._root)):
             raise PermissionDenied(f"{name!r} is a symbolic link that leads out of the model directory")
+        return folder
+
+    def _own_folder(self, name: str) -> Path:
+        """For a change, which through a link would be made to another model."""
+        folder = self._folder(name)
+        if folder.is_symlink():
+            target = os.path.relpath(os.path.realpath(folder), os.path.realpath(self._root))
+            raise InvalidArgument(
+                f"{name!r} is a symbolic link to {target!r}, whose versions would change; "
+                "name that model instead, or remove the link by hand"
+            )
         return folder
 
     def _last_number(self, name: str) -> int:
