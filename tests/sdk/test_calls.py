@@ -148,6 +148,42 @@ async def test_arguments_are_read_before_the_call_returns(client, size):
     assert np.all(np.asarray(await got(submitted.fetch())) == -1)
 
 
+def test_an_execution_reads_a_host_array_when_it_is_made(blocking):
+    x = X.copy()
+    execution = blocking.compile(programs.negate([4])).load().execution([x])
+    x[:] = 0
+    assert execution.run_sync()[0][0].fetch().tolist() == (-X).tolist()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu:1"])
+@pytest.mark.parametrize("change", ["move_data", "donate"])
+def test_a_stored_buffer_keeps_its_value_whatever_becomes_of_the_buffer(blocking, device, change):
+    loaded = blocking.compile(programs.identity("tensor<1x4xf32>", "tensor<1x4xf32>")).load(device)
+    weight, stored = blocking.put((X[None], Y[None]))
+    loaded.load_params({0: weight})
+    loaded.set_input(1, stored)
+    loaded.execute()
+    for buffer in (weight, stored):
+        if change == "move_data":
+            buffer.move_data([[0, 0, 0, 0]], [(0, 0, 0, 0, 4)])
+            assert buffer.fetch().tolist() == [[0] * 4]
+        else:
+            assert blocking.jit(lambda x: x * 0, donate_argnums=0, device=device)(buffer).tolist() == [[0] * 4]
+            with pytest.raises(offrun.InvalidArgument, match="donated"):
+                buffer.fetch()
+    loaded.execute()
+    assert values(map(loaded.fetch_output, range(2))) == values([X[None], Y[None]])
+    assert values(loaded(Y[None])) == values([X[None], Y[None]])
+
+
+def test_storing_a_buffer_copies_nothing(blocking):
+    size = 1 << 20
+    loaded, weights = blocking.compile(programs.negate([size])).load(), blocking.full(size, 1, np.float32)
+    before = blocking.info().memory_in_use
+    loaded.load_params({0: weights})
+    assert blocking.info().memory_in_use < before + size
+
+
 async def test_kept_results_are_never_overwritten(client):
     size = 200_000
     loaded = await load(client, programs.negate([size]))

@@ -167,6 +167,10 @@ class Arguments:
         self._inputs.check((index, value.dtype, value.shape) for index, value in pairs)
         return self
 
+    def copy_arrays(self) -> None:
+        """For values that are sent later, when the caller may have changed its own."""
+        self.values = [each if isinstance(each, Buffer) else _array_ops.compact_copy(each) for each in self.values]
+
 
 def pack(groups: Sequence[Arguments], add: Callable[..., object]) -> Payload:
     """`add` gets each value's fields, as the `add` of a message's list does."""

@@ -54,7 +54,10 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
 
     @operation
     async def set_input(self, name: str | int, value: Any) -> None:
-        """Store an input for `execute`, by name or position. It lasts until it is replaced."""
+        """Store an input for `execute`, by name or position. It lasts until it is replaced.
+
+        Of a `Buffer` it keeps the present value, whatever becomes of the buffer.
+        """
         inputs = self._target.inputs
         arguments = Arguments(self._session, inputs, [inputs.index(name)], [value]).check()
         request = pb.SetInputRequest(loaded=self._number)
@@ -63,7 +66,10 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
 
     @operation
     async def load_params(self, params: Params) -> None:
-        """Store weights, from a mapping or a file. Every kind of run uses them for the inputs that it is not given."""
+        """Store weights, from a mapping or a file. Every kind of run uses them for the inputs that it is not given.
+
+        Of a `Buffer` it keeps the present value, whatever becomes of the buffer.
+        """
         weights = await self._session.driver.offload(lambda: named_weights(params))
         inputs = self._target.inputs
         arguments = Arguments(self._session, inputs, inputs.indices(weights), weights.values()).check()
@@ -104,9 +110,13 @@ class LoadedExecutable(Owned[Mode], Calling[Mode]):
     def execution(self, inputs: Any = None) -> Execution[Mode]:
         """Prepare a run whose outputs stay on the server.
 
-        `inputs` is nothing, one buffer, a list, or a list for each device. Host arrays may stand in for buffers.
+        `inputs` is nothing, one buffer, a list, or a list for each device. Host arrays may stand in for buffers,
+        and are copied now. A buffer is read when the run starts.
         """
-        return Execution(self._target, inputs, self._timeout)
+        execution: Execution[Mode] = Execution(self._target, inputs, self._timeout)
+        for arguments in execution._arguments:
+            arguments.copy_arrays()
+        return execution
 
     def __repr__(self) -> str:
         return f"LoadedExecutable({self._target.inputs} -> {self._target.outputs} on {', '.join(self.devices)})"

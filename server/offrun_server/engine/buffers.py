@@ -40,13 +40,15 @@ class Block(Resident):
 class Buffer:
     """A tensor that a handle or a loaded executable owns. It exists before its contents do.
 
-    A `private` one has no handle, so nothing can change it.
+    A `private` one has no handle, so nothing can change it. A `shared` one has its blocks in common with another, so
+    they must be copied before they are written.
     """
 
-    __slots__ = ("_copies", "_failure", "_home", "last_write", "private", "reads")
+    __slots__ = ("_copies", "_failure", "_home", "last_write", "private", "reads", "shared")
 
     def __init__(self, private: bool = False) -> None:
         self.private = private
+        self.shared = False
         self.last_write: asyncio.Future[None] | None = None
         self.reads: set[asyncio.Future[None]] = set()
         self._home: Block | None = None
@@ -55,11 +57,16 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        """What it holds now, which is nothing if its contents are lost or still to come."""
-        return self._home.nbytes if self._home is not None and self._home.worker.alive else 0
+        """What letting go of it would free, which is nothing if its contents are shared, lost or still to come."""
+        return self._home.nbytes if self._home is not None and self._home.worker.alive and not self.shared else 0
 
     def fill(self, block: Block) -> None:
-        self._home, self._copies = block, {}
+        self._home, self._copies, self.shared = block, {}, False
+
+    def share(self, source: "Buffer") -> None:
+        """Take the source's present contents, or its failure. With no copy, since weights may fill half a device."""
+        self._home, self._copies, self._failure = source._home, source._copies, source._failure
+        self.shared = source.shared = True
 
     def spoil(self, error: Error) -> None:
         # Not the error itself: its traceback would keep other buffers alive.
@@ -74,7 +81,7 @@ class Buffer:
             raise error_for(*self._failure)
         worker = self._home.worker
         if worker.replaced and (key := next((key for key in self._copies if key[0].alive), None)):
-            self._home = self._copies.pop(key)  # It has followed its lease to the next worker.
+            self._home = self._copies[key]  # It has followed its lease to the next worker.
         elif not worker.alive:
             raise BufferLost(f"{what} was lost when the worker for {worker.runtime!r} {worker.fate}; give it again")
         return self._home

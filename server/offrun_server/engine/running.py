@@ -230,9 +230,10 @@ class Running:
     ) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
         executable = run.loaded.executable
         instance = await executable.instance(worker, run.loaded.devices, shapes, exchange)
-        message = tasks_pb2.Run(
-            program=instance.number, outputs=run.returned, donate=run.donated, launch_id=run.launch_id
-        )
+        # A shared buffer is consumed like any other, but its memory is not the run's to reuse.
+        shared = {i for row in run.rows for i in run.donated if isinstance(given := row[i], Buffer) and given.shared}
+        donate = [index for index in run.donated if index not in shared] if shared else run.donated
+        message = tasks_pb2.Run(program=instance.number, outputs=run.returned, donate=donate, launch_id=run.launch_id)
         if run.context is not None:
             if run.context.worker is not worker:
                 raise InvalidArgument(f"the context does not belong to the running worker for {executable.runtime!r}")

@@ -49,24 +49,24 @@ class Storing:
     ) -> Rest:
         inputs = loaded.executable.inputs
         indices = inputs.indices("" if (key := key_of(value)) is None else key for value in values)
-        buffers, sent, types, size = {}, {}, [], 0
+        buffers = {index: Buffer(private=True) for index in indices}
+        sources, sent, types, size = {}, {}, [], 0
         for index, value in zip(indices, values, strict=True):
             if value.buffer:  # Its type is checked when it is used, since it may not have one yet.
-                buffers[index] = exchange.lease.get(value.buffer, Buffer, "buffer")
+                sources[buffers[index]] = exchange.lease.get(value.buffer, Buffer, "buffer")
             else:
                 layout = self._context.layout(value.tensor, exchange.attachment, inputs.labels[index])
                 types.append((index, layout.dtype, layout.shape))
                 size += layout.nbytes
-                buffers[index] = Buffer(private=True)
                 sent[buffers[index]] = value.tensor
         inputs.check(types)
         # Before anything is replaced, so that a refusal changes nothing.
         old = [loaded.stored_inputs.get(index) or loaded.weights.get(index) for index in indices]
-        freed = sum(buffer.nbytes for buffer in old if buffer is not None and buffer.private)
+        freed = sum(buffer.nbytes for buffer in old if buffer is not None)
         room = contextlib.ExitStack()
         room.enter_context(self._context.making(exchange.lease, size - freed, loaded.devices[0]))
         keep(buffers)
-        turn = Turn(makes=list(sent))
+        turn = Turn(sources.values(), makes=list(buffers.values()))
 
         async def rest() -> None:
             async with turn:
@@ -76,6 +76,8 @@ class Storing:
                     blocks = await put_blocks(worker, loaded.devices[0], tensors, exchange.attachment, exchange)
                 for buffer, block in zip(sent, blocks, strict=True):
                     buffer.fill(block)
+                for buffer, source in sources.items():
+                    buffer.share(source)
             exchange.answer(pb.Response())
 
         return rest()
@@ -194,6 +196,9 @@ class Storing:
         async def rest() -> None:
             async with turn:
                 home = target.home()
+                if target.shared:
+                    with self._context.making(exchange.lease, home.nbytes, home.device):
+                        home = await copy_block(home, home.worker, home.device, exchange)
                 request.target = home.number
                 if source is not None:
                     read = await source.on(home.worker, home.device, exchange)
