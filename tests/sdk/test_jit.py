@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import offrun
-from tests.support.servers import got
+from tests.support.servers import Server, got
 
 X = np.array([1, 2, 3, 4], np.float32)
 
@@ -168,6 +168,20 @@ def test_it_runs_on_the_device_that_was_asked_for(blocking):
     with pytest.raises(offrun.Unsupported, match="no device 'tpu'"):
         blocking.jit(jnp.negative, device="tpu")(X)
     assert blocking.jit(lambda: None)() is None
+
+
+def test_it_compiles_again_after_the_server_restarts(tmp_path):
+    with Server(tmp_path) as first:
+        client = offrun.connect(first.address)
+        fetching, resident = client.jit(jnp.negative), client.jit(jnp.negative, fetch=False)
+        fetching(X)
+        old = resident(client.put(X.astype(np.float64)))
+        old.wait()
+    with Server(tmp_path, port=first.port), client:
+        assert fetching(X).tolist() == (-X).tolist()
+        assert resident(client.put(X.astype(np.float64))).fetch().tolist() == (-X).tolist()
+        with pytest.raises(offrun.NotFound, match="this buffer is gone, because the server has restarted"):
+            fetching(old)
 
 
 def test_training_with_resident_state_gives_the_local_losses(blocking):

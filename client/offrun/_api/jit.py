@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._dtypes import Array, DType, Shape
-from .._errors import InvalidArgument, Unsupported
+from .._errors import InvalidArgument, NotFound, Unsupported
 from .._programs.jax_export import source_of_export
 from .._programs.source import Source
 from .._tensor import as_array, is_weak
@@ -80,12 +80,22 @@ class JitFunction(Remote[Mode]):
 
     @operation
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        lease = self._session.dialer.lease
+        try:
+            return await self._call(args, kwargs)
+        except NotFound:
+            if self._session.dialer.lease == lease:
+                raise
+        # The executable went with the old lease, and the caller has no handle to make again.
+        return await self._call(args, kwargs)
+
+    async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         static = {key: given.pop(key) for key in self._static.among(len(args), kwargs)}
         leaves, tree = jax.tree.flatten(list(given.values()))
         values, kinds = _arguments(leaves)
         constants = tuple((key, type(value), value) for key, value in static.items())
-        signature = (tuple(given), tree, kinds, constants, trace_context())
+        signature = (tuple(given), tree, kinds, constants, trace_context(), self._session.dialer.lease)
         try:
             traced = self._traces.get(signature)
         except TypeError as error:
@@ -180,7 +190,7 @@ class JitFunction(Remote[Mode]):
                 convert = jax.export.export(jax.jit(lambda x: x.astype(dtype)), platforms=[str(self._platform)])
                 return _Traced(source_of_export(convert(jax.ShapeDtypeStruct(kind.shape, kind.dtype))), None, [])
 
-        target = await self._load(self._remember(kind, trace))
+        target = await self._load(self._remember((kind, self._session.dialer.lease), trace))
         [[result]] = await Execution(target, [buffer], self._session.timeout)._submit()
         return result
 

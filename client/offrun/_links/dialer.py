@@ -37,7 +37,7 @@ class Dialer:
         self.max_request_bytes = 0
         self.closed = False
         self.endpoint, self._same_host, self._offer = endpoint, same_host, offer
-        self._lease = ""
+        self.lease = ""
         self.cookies: dict[str, str] = {}  # A proxy's, which lead to the lease's server.
         self._joining = threading.Lock()  # Or two lanes could each replace an ended lease with one of their own.
 
@@ -51,7 +51,7 @@ class Dialer:
         return (*self.endpoint.metadata, *cookie_header(self.cookies))
 
     def hello(self, lane: int) -> pb.Hello:
-        return pb.Hello(lease=self._lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
+        return pb.Hello(lease=self.lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
 
     def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         """Try until `wait` seconds after `since`, or until `deadline` if that is sooner, and at least once."""
@@ -91,9 +91,9 @@ class Dialer:
                 with contextlib.closing(self._open_socket(self._offer, 0, _GREETING_SECONDS)) as link:
                     link.send(encode([(0, pb.Request(release=goodbye).SerializeToString(), b"")]))
                     link.receive(_GREETING_SECONDS)
-            elif self.endpoint is not None and self._lease:
+            elif self.endpoint is not None and self.lease:
                 with self.endpoint.channel() as channel:
-                    metadata = (*self.metadata, ("offrun-lease", self._lease))
+                    metadata = (*self.metadata, ("offrun-lease", self.lease))
                     release: Any = channel.unary_unary("/offrun.v1.ExecutionService/Release")
                     release(goodbye.SerializeToString(), _GREETING_SECONDS, metadata)
 
@@ -109,7 +109,7 @@ class Dialer:
 
         link = GrpcLink(self.endpoint, self.metadata)
         welcome = self._greet(link, self.hello(lane), timeout)
-        self._lease, self.cookies = welcome.lease, self.cookies | link.cookies
+        self.lease, self.cookies = welcome.lease, self.cookies | link.cookies
         if self._same_host and welcome.HasField("same_host") and not self.cookies:
             # On another host, or behind a tunnel or a container's port, there is no such socket.
             with contextlib.suppress(OSError):
