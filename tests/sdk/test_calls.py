@@ -133,6 +133,14 @@ async def test_put_and_fetch_keep_a_trees_structure(client):
     assert fetched["none"] is None
 
 
+def test_put_copies_a_buffer_to_the_device_that_was_asked_for(blocking):
+    buffer = blocking.put(X, "cpu")
+    moved = blocking.put([buffer, Y], device="cpu:1")
+    assert [each.device for each in (buffer, *moved)] == ["cpu", "cpu:1", "cpu:1"]
+    assert values(blocking.fetch([buffer, *moved])) == values([X, X, Y])
+    assert blocking.put(buffer) is blocking.put(buffer, "cpu") is buffer
+
+
 @pytest.mark.parametrize("size", [4, 100_000, 3_000_000])
 async def test_arguments_are_read_before_the_call_returns(client, size):
     loaded = await load(client, programs.negate([size]))

@@ -95,13 +95,17 @@ class Client(Remote[Mode]):
     async def put(self, value: Any, device: str | None = None, runtime: str | None = None) -> Any:
         """Copy an array to a device, as a `Buffer`. Nested dicts, lists and tuples of arrays keep their structure.
 
-        Any runtime can use a buffer. Naming the one that will saves a copy on the server.
+        Any runtime can use a buffer. Naming the one that will saves a copy on the server. A value that is a
+        buffer already stays as it is, unless `device` names another: then the server copies it there.
         """
         leaves, rebuild = flatten(value)
         pending = {index: key_bits(leaf) for index, leaf in enumerate(leaves) if not isinstance(leaf, Buffer)}
         buffers = await put_all(self._session, [as_array(bits) for bits, _ in pending.values()], device, runtime)
         for (index, (bits, key_impl)), buffer in zip(pending.items(), buffers, strict=True):
             leaves[index], buffer._weak_type, buffer._key_impl = buffer, is_weak(bits), key_impl
+        for index, leaf in enumerate(leaves):
+            if device and index not in pending and leaf.device != device:
+                leaves[index] = await leaf._derive(pb.DeriveRequest(device=device))
         return rebuild(leaves)
 
     @operation
