@@ -103,6 +103,29 @@ async def test_large_rows_with_two_padded_axes(tasks, name):
         np.testing.assert_array_equal(doubled, 2 * image)
 
 
+def misnamed(body):
+    """The output's second axis has the name of the input's, whatever its size."""
+    constants = "one = Constant<value_ints = [1]>() zero = Constant<value_ints = [0]>()"
+    rest = "rows = Shape<end = 1>(x) free = Neg(one) shape = Concat<axis = 0>(rows, free) y = Reshape(found, shape)"
+    return onnx_model("(float[batch, tokens] x) => (float[batch, tokens] y)", f"{constants} {body} {rest}")
+
+
+@pytest.mark.parametrize(("classes", "check"), [(10, True), (16, True), (32, True), (40, False)])
+async def test_an_output_axis_that_only_has_a_bucketed_name_is_not_trimmed(tasks, name, classes, check):
+    body = f"total = ReduceSum(x, one) k = Constant<value_floats = {[1.0] * classes}>() found = Mul(total, k)"
+    model = await published(tasks, name, misnamed(body), buckets={"tokens": [32]}, check_batching=check)
+    for longest in (10, 12, 16, 32):
+        lengths = [longest - 1, longest] * 8
+        results = await asyncio.gather(*(model([[1.0] * length]) for length in lengths))
+        assert [result[0].tolist() for result in results] == [[[length] * classes] for length in lengths]
+
+
+def test_an_output_axis_that_follows_its_name_only_when_short_is_refused(sdk, name):
+    first_ten = misnamed("ten = Constant<value_ints = [10]>() found = Slice(x, zero, ten, one)")
+    with pytest.raises(offrun.InvalidArgument, match=r"check_batching .* changes shape from \[1, 2\]"):
+        sdk.publish(name, sdk.compile(first_ten), batching=True, buckets={"tokens": [32]})
+
+
 async def test_a_fixed_batch_is_filled_from_smaller_calls(tasks, name):
     model = await published(tasks, name, programs.negate([8, 2], "int64"))
     assert model.inputs[0].shape == ("?", 2)

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ class Extent(NamedTuple):
     rows: int
     shapes: tuple[Shape, ...]  # Of each input, without its first axis.
     group: tuple[Shape, ...]
-    trims: tuple[tuple[slice, ...], ...]  # For each output, without its first axis.
+    sizes: Mapping[int | str, int]  # Of each dimension that has buckets.
 
     def times(self, calls: int) -> "Extent":
         return Extent(self.rows * calls, *self[1:])
@@ -47,6 +47,9 @@ class Batching:
             raise InvalidArgument(f"buckets names the dimension {unknown[0]!r}, but the inputs are {program.inputs}")
         if unknown := sorted(options.pad.keys() - program.inputs.names):
             raise InvalidArgument(f"pad names the input {unknown[0]!r}, but the inputs are {program.inputs}")
+        # For each output, the dimension that each axis after the first is trimmed to, if any.
+        self._trimmed = [[axis if axis in self.buckets else "" for axis in spec.shape[1:]] for spec in self._outputs]
+        self.has_misnamed_axes = False
         self.pads = [_pad_value(spec, options.pad.get(spec.name, 0)) for spec in self._inputs]
         shapes = len(self.row_buckets) * math.prod(map(len, self.buckets.values()))
         if self._rounds_up and shapes > MAX_SHAPES:
@@ -75,18 +78,32 @@ class Batching:
         return [*(1 << power for power in range((most - 1).bit_length())), most] if self._rounds_up else []
 
     def extent(self, shapes: Sequence[Shape]) -> Extent:
-        sizes: dict[int | str, int] = {}
-        group = []
-        for spec, shape in zip(self._inputs, shapes, strict=True):
-            sizes.update(zip(spec.shape[1:], shape[1:], strict=True))
-            group.append(tuple(map(self._bucket_for, itertools.repeat(spec), spec.shape[1:], shape[1:])))
-        trims = tuple(
-            tuple(slice(sizes[axis] if axis in self.buckets else None) for axis in spec.shape[1:])
-            if self.buckets.keys() & spec.shape[1:]
-            else ()
-            for spec in self._outputs
+        group = tuple(
+            tuple(map(self._bucket_for, itertools.repeat(spec), spec.shape[1:], shape[1:]))
+            for spec, shape in zip(self._inputs, shapes, strict=True)
         )
-        return Extent(shapes[0][0], tuple(shape[1:] for shape in shapes), tuple(group), trims)
+        return Extent(shapes[0][0], tuple(shape[1:] for shape in shapes), group, self._sizes(shapes))
+
+    def _sizes(self, shapes: Sequence[Shape]) -> dict[int | str, int]:
+        return {
+            axis: size
+            for spec, shape in zip(self._inputs, shapes, strict=True)
+            for axis, size in zip(spec.shape[1:], shape[1:], strict=True)
+            if axis in self.buckets
+        }
+
+    def note_trial(self, shapes: Sequence[Shape], outputs: Sequence[Array]) -> None:
+        """Never trim an axis that did not follow its name here, though in some batch the two may happen to agree."""
+        sizes = self._sizes(shapes)
+        for position, output in enumerate(outputs):
+            axes = self._axes_to_trim(position, output, sizes)
+            self.has_misnamed_axes |= axes != self._trimmed[position]
+            self._trimmed[position] = axes
+
+    def _axes_to_trim(self, position: int, output: Array, padded: Mapping[int | str, int]) -> list[int | str]:
+        """ONNX does not hold a model to its names, and exporters often give the logits those of the inputs."""
+        pairs = zip(self._trimmed[position], output.shape[1:], strict=False)
+        return [axis if padded.get(axis) == size else "" for axis, size in pairs]
 
     def _bucket_for(self, spec: TensorSpec, axis: int | str, size: int) -> int:
         if axis not in self.buckets:
@@ -127,17 +144,21 @@ class Batching:
             target[at:] = target[0] if at else self.pads[index]
 
     def split(
-        self, extents: Sequence[Extent], positions: Sequence[int], outputs: Sequence[Array], rows: int
+        self, extents: Sequence[Extent], positions: Sequence[int], outputs: Sequence[Array], shapes: Sequence[Shape]
     ) -> Iterator[list[Array]]:
-        """Each call's part of `outputs`, which are the program's at `positions` for a batch of so many rows."""
+        """Each call's part of `outputs`, which are the program's at `positions` for a batch of these `shapes`."""
+        rows, padded = shapes[0][0], self._sizes(shapes) if self.buckets else {}
+        parts = []
         for position, output in zip(positions, outputs, strict=True):
             if output.shape[:1] != (rows,):
                 name = self._outputs[position].name
                 raise Error(f"output {name!r} has the shape {list(output.shape)} for a batch of {rows} rows")
+            axes = self._axes_to_trim(position, output, padded) if padded else []
+            parts.append((output, axes if any(axes) else []))
         at = 0
         for extent in extents:
             mine = slice(at, at := at + extent.rows)
-            yield [output[mine, *extent.trims[position]] for position, output in zip(positions, outputs, strict=True)]
+            yield [output[mine, *map(slice, map(extent.sizes.get, axes))] for output, axes in parts]
 
 
 def _move_rows(target: Array, source: Array, at: int) -> None:

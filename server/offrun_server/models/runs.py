@@ -77,8 +77,7 @@ class BatchRun(Run):
     def answer(self, response: bytes, attachment: Attachment) -> None:
         memory, positions = memory_of(attachment), self._positions
         outputs = [layout.view(memory) for layout in output_layouts(response, len(memory))]
-        _, (rows, *_) = self._types[0]
-        parts = self._batching.split(self._extents, positions, outputs, rows)
+        parts = self._batching.split(self._extents, positions, outputs, [shape for _, shape in self._types])
         for (form, alike), arrays in zip(self._groups, parts, strict=True):
             if form.positions != positions:
                 arrays = [arrays[positions.index(position)] for position in form.positions]

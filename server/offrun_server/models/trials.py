@@ -63,7 +63,7 @@ class Trials:
     async def find_batching_fault(self, batching: Batching) -> str | None:
         """Run a row alone, and then padded and beside others. Say how its result differed, if it did."""
         fills = {name: _room_for_padding(sizes) for name, sizes in batching.buckets.items()}
-        short, full = ({name: sizes[which] for name, sizes in fills.items()} for which in (0, 1))
+        least, short, full = ({name: sizes[which] for name, sizes in fills.items()} for which in range(3))
         refusal, checked = "no output was finite", False
         for free, sign in itertools.product(_FREE_SIZES, (1, -1)):
             if checked and sign == 1:
@@ -80,6 +80,11 @@ class Trials:
             mates = await self._mates(batching, self._shapes(1, full, free))
             if fault := await self._compare(batching, row, mates, expected):
                 return fault
+            # Such an axis may follow its name up to a point, as when the output keeps the first ten tokens.
+            if batching.has_misnamed_axes:
+                row = self._row(batching, self._shapes(1, least, free), sign)
+                if fault := await self._compare_if_it_runs(batching, row, mates):
+                    return fault
         return None if checked else f"it could not be checked on made-up inputs ({refusal})"
 
     def _row(self, batching: Batching, shapes: Sequence[Shape], sign: int) -> list[Array]:
@@ -122,6 +127,15 @@ class Trials:
             return False
         return True
 
+    async def _compare_if_it_runs(self, batching: Batching, row: list[Array], mates: list[list[Array]]) -> str | None:
+        try:
+            expected = await self._alone(batching, row)
+        except Error as error:
+            if not _is_refusal(error):
+                raise
+            return None
+        return await self._compare(batching, row, mates, expected)
+
     async def _compare(
         self, batching: Batching, row: list[Array], mates: list[list[Array]], expected: list[Array]
     ) -> str | None:
@@ -144,23 +158,29 @@ class Trials:
 
     async def _alone(self, batching: Batching, row: list[Array]) -> list[Array]:
         if isinstance(self._program.inputs.specs[0].shape[0], int):  # Copies of the row fill a fixed batch.
-            outputs = await self._program.run([np.repeat(array, batching.max_rows, axis=0) for array in row])
+            outputs = await self._run(batching, [np.repeat(array, batching.max_rows, axis=0) for array in row])
             return [output[:1] for output in outputs]
-        return await self._program.run(row)
+        return await self._run(batching, row)
 
     async def _together(self, batching: Batching, rows: Sequence[list[Array]]) -> list[list[Array]]:
         extents = [batching.extent([array.shape for array in row]) for row in rows]
         targets = [np.empty(shape, dtype) for dtype, shape in batching.types(extents)]
         batching.merge(rows, targets)
-        outputs = await self._program.run(targets)
-        return list(batching.split(extents, range(len(outputs)), outputs, len(targets[0])))
+        outputs = await self._run(batching, targets)
+        return list(batching.split(extents, range(len(outputs)), outputs, [array.shape for array in targets]))
+
+    async def _run(self, batching: Batching, arrays: list[Array]) -> list[Array]:
+        outputs = await self._program.run(arrays)
+        batching.note_trial([array.shape for array in arrays], outputs)
+        return outputs
 
 
-def _room_for_padding(buckets: Sequence[int]) -> tuple[int, int]:
-    """A size that half fills the room in a bucket, and that bucket."""
+def _room_for_padding(buckets: Sequence[int]) -> tuple[int, int, int]:
+    """A size that barely fills the room in a bucket, one that half fills it, and that bucket."""
     gaps = [(before, bucket) for before, bucket in itertools.pairwise([0, *buckets]) if bucket - before > 1]
     before, bucket = gaps[0] if gaps else (buckets[-1],) * 2
-    return (before + bucket) // 2, bucket
+    half = (before + bucket) // 2
+    return min(before + 2, half), half, bucket
 
 
 def _difference(specs: Specs, expected: Sequence[Array], found: Sequence[Array]) -> str | None:
