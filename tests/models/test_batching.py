@@ -167,6 +167,36 @@ def test_a_program_whose_rows_would_change_is_refused(sdk, name, function, optio
         sdk.model(name)
 
 
+def with_lengths(body):
+    """Sums what `body` makes of each token, up to the row's length. `ids` index a table of two."""
+    return onnx_model(
+        "(float[batch, 1, tokens] x, int64[batch] ids, int64[batch] lengths) => (float[batch, 1] y, float[batch] z)",
+        f"""
+        zero = Constant<value_int = 0>() one = Constant<value_int = 1>() two = Constant<value_int = 2>()
+        axes = Constant<value_ints = [1, 2]>() last = Constant<value_ints = [2]>() {body}
+        shape = Shape(x) size = Gather(shape, two) at = Range(zero, size, one) ends = Unsqueeze(lengths, axes)
+        within = Less(at, ends) mask = Cast<to = 1>(within) kept = Mul(made, mask)
+        y = ReduceSum<keepdims = 0>(kept, last) table = Constant<value_floats = [0., 1.]>() z = Gather(table, ids)
+        """,
+    )
+
+
+def test_padding_that_leaks_only_at_a_rows_full_length_is_refused(sdk, name):
+    options = {"batching": True, "buckets": {"tokens": [32]}}
+    blur = "e = Exp(x) w = Constant<value = float[1, 1, 3] {1, 1, 1}>() made = Conv<pads = [1, 1]>(e, w)"
+    with pytest.raises(offrun.InvalidArgument, match=r"check_batching .* 'lengths' is the size of 'tokens'"):
+        sdk.publish(name, sdk.compile(with_lengths(blur)), **options)
+    assert sdk.publish(name, sdk.compile(with_lengths("made = Exp(x)")), **options) == 1
+
+
+def test_an_index_is_not_taken_for_a_length(sdk, name):
+    def pick(x, at):
+        return [jnp.take_along_axis(x, at, 1, mode=mode) for mode in ("clip", "fill")]
+
+    executable = sdk.compile(exported(pick, x="batch, tokens", at=("batch, 1", np.int32)))
+    assert sdk.publish(name, executable, batching=True, max_batch_size=2, buckets={"tokens": [16]}) == 1
+
+
 def test_the_right_padding_passes_the_check(sdk, name):
     executable = sdk.compile(exported(lambda x: jax.nn.softmax(x), x="batch, tokens"), input_names=["x"])
     sdk.publish(name, executable, batching=True, max_batch_size=2, buckets={"tokens": [16]}, pad={"x": -np.inf})

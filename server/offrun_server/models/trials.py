@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from .batching import Batching
 from .program import Program
 from .signature import Signature
 
+T = TypeVar("T")
+
 # By the bytes in a float, and relative to the largest expected magnitude or 1. Kernels differ between batch sizes.
 _TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 # To try in turn for an axis that has no buckets, since a program may take only some sizes.
@@ -24,6 +27,15 @@ _MATE_SCALES = (1e3, -1e3, 1e-3)
 def _is_refusal(error: Error) -> bool:
     """Made-up inputs may be wrong for a sound program."""
     return type(error) in (InvalidArgument, Error)
+
+
+async def _unless_refused(run: Awaitable[T]) -> T | None:
+    try:
+        return await run
+    except Error as error:
+        if not _is_refusal(error):
+            raise
+        return None
 
 
 class Trials:
@@ -39,11 +51,7 @@ class Trials:
         for rows, sizes in self._known_shapes(batching):
             types = list(zip(self._shapes(rows, sizes, 1), dtypes, strict=True))
             self._program.check_room(sum(math.prod(shape) * dtype.itemsize for shape, dtype in types))
-            try:
-                await self._program.run([np.zeros(shape, dtype) for shape, dtype in types])
-            except Error as error:
-                if not _is_refusal(error):
-                    raise
+            await _unless_refused(self._program.run([np.zeros(shape, dtype) for shape, dtype in types]))
 
     def _known_shapes(self, batching: Batching | None) -> Iterator[tuple[int | None, Mapping[str, int]]]:
         if batching is None:
@@ -79,6 +87,8 @@ class Trials:
             checked |= not expected or any(np.isfinite(output).any() or not output.size for output in expected)
             mates = await self._mates(batching, self._shapes(1, full, free))
             if fault := await self._compare(batching, row, mates, expected):
+                return fault
+            if fault := await self._compare_with_lengths(batching, row, mates):
                 return fault
             # Such an axis may follow its name up to a point, as when the output keeps the first ten tokens.
             if batching.has_misnamed_axes:
@@ -119,22 +129,33 @@ class Trials:
         return (scale * self._random.uniform(0.5, 1.5, shape)).astype(dtype)
 
     async def _accepts(self, batching: Batching, row: list[Array]) -> bool:
-        try:
-            await self._together(batching, [row])
-        except Error as error:
-            if not _is_refusal(error):
-                raise
+        return await _unless_refused(self._together(batching, [row])) is not None
+
+    async def _compare_with_lengths(self, batching: Batching, row: list[Array], mates: list[list[Array]]) -> str | None:
+        """An integer may be its row's length, and a length of 1 would hide all that happens next to the padding."""
+        short, full = (batching.extent([array.shape for array in each]).sizes for each in (row, mates[0]))
+        for (index, spec), axis in itertools.product(enumerate(self._program.inputs.specs), short):
+            dtype = batching.dtypes[index]
+            if dtype.kind not in "iu" or short.keys() & spec.shape or full[axis] > np.iinfo(dtype).max:
+                continue
+            filled = [_filled(mate, index, full[axis]) for mate in mates]
+            accepted = all([await self._accepts(batching, mate) for mate in filled])
+            tried = _filled(row, index, short[axis])
+            fault = await self._compare_if_it_runs(batching, tried, filled if accepted else mates)
+            if fault and not await self._is_past_the_end(batching, tried, _filled(row, index, short[axis] - 1)):
+                return f"{fault}, and {spec.name!r} is the size of {axis!r}"
+        return None
+
+    async def _is_past_the_end(self, batching: Batching, row: list[Array], one_less: list[Array]) -> bool:
+        """Whether the integer was a bad index. Compiled code does not fail on one: it takes the last item, or NaN."""
+        if not self._program.needs_shapes:
             return False
-        return True
+        found, last = await self._alone(batching, row), await self._alone(batching, one_less)
+        return all(np.array_equal(a, b) or np.isnan(a).any() for a, b in zip(found, last, strict=True))
 
     async def _compare_if_it_runs(self, batching: Batching, row: list[Array], mates: list[list[Array]]) -> str | None:
-        try:
-            expected = await self._alone(batching, row)
-        except Error as error:
-            if not _is_refusal(error):
-                raise
-            return None
-        return await self._compare(batching, row, mates, expected)
+        expected = await _unless_refused(self._alone(batching, row))
+        return None if expected is None else await self._compare(batching, row, mates, expected)
 
     async def _compare(
         self, batching: Batching, row: list[Array], mates: list[list[Array]], expected: list[Array]
@@ -173,6 +194,10 @@ class Trials:
         outputs = await self._program.run(arrays)
         batching.note_trial([array.shape for array in arrays], outputs)
         return outputs
+
+
+def _filled(row: list[Array], index: int, value: int) -> list[Array]:
+    return [np.full_like(array, value) if at == index else array for at, array in enumerate(row)]
 
 
 def _room_for_padding(buckets: Sequence[int]) -> tuple[int, int, int]:
