@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -168,6 +169,34 @@ def test_it_runs_on_the_device_that_was_asked_for(blocking):
     with pytest.raises(offrun.Unsupported, match="no device 'tpu'"):
         blocking.jit(jnp.negative, device="tpu")(X)
     assert blocking.jit(lambda: None)() is None
+
+
+def test_as_a_method_it_binds_self(blocking):
+    @dataclasses.dataclass(frozen=True)
+    class Scaler:
+        factor: int
+
+        @functools.partial(blocking.jit, static_argnums=0)
+        def scale(self, x):
+            return x * self.factor
+
+    assert (Scaler(2).scale(1.0).item(), Scaler.scale(Scaler(3), 1.0).item()) == (2, 3)
+
+
+def test_what_cannot_cross_to_a_server_is_unsupported(blocking):
+    remote = blocking.jit(jnp.negative)
+    for transform in (jax.grad, jax.jit, blocking.jit):
+        with pytest.raises(offrun.Unsupported, match=r"put client\.jit outermost"):
+            transform(remote)(1.0)
+    for effect in (lambda x: jax.debug.print("{}", x), lambda x: jax.pure_callback(np.negative, x, x)):
+        with pytest.raises(offrun.Unsupported, match="callback or a debug print"):
+            blocking.jit(effect)(X)
+
+    def unfinished():
+        raise NotImplementedError("the caller's own")
+
+    with pytest.raises(NotImplementedError, match="the caller's own"):
+        blocking.jit(unfinished)()
 
 
 def test_it_compiles_again_after_the_server_restarts(tmp_path):

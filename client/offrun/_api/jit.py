@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import inspect
 import threading
+import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -78,6 +79,14 @@ class JitFunction(Remote[Mode]):
         self._traces: dict[object, _Traced] = {}
         self._tracing = threading.RLock()
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method it binds `self`, as any function does."""
+        return self if instance is None else types.MethodType(self, instance)
+
     @operation
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         lease = self._session.dialer.lease
@@ -115,7 +124,9 @@ class JitFunction(Remote[Mode]):
         execution: Execution[Mode] = Execution(target, inputs, self._session.timeout)
         if self._fetch:
             tensors = await execution._run_and_fetch()
-            results = [with_jax_type(t, kind.weak, kind.key_impl) for t, kind in zip(tensors, traced.kinds, strict=True)]
+            results = [
+                with_jax_type(t, kind.weak, kind.key_impl) for t, kind in zip(tensors, traced.kinds, strict=True)
+            ]
         else:
             [results] = await execution._submit()
             for buffer, kind in zip(results, traced.kinds, strict=True):
@@ -165,7 +176,15 @@ class JitFunction(Remote[Mode]):
         owners = [key for key, child in zip(given, tree.children(), strict=True) for _ in range(child.num_leaves)]
         jitted = jax.jit(flat, donate_argnums=[index for index, key in enumerate(owners) if key in donated])
         specs = [jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak) for kind in kinds]
-        exported = jax.export.export(jitted, platforms=[platform])(*specs)
+        try:
+            exported = jax.export.export(jitted, platforms=[platform])(*specs)
+        except NotImplementedError as error:
+            if not seen:  # The function itself raised it.
+                raise
+            raise Unsupported(
+                f"JAX cannot export the function for {platform!r}: {error}. "
+                "A callback or a debug print cannot cross to a server; return the value instead"
+            ) from error
         result_kinds = [
             _Kind(aval.dtype, aval.shape, aval.weak_type, key_impl)
             for aval, key_impl in zip(exported.out_avals, seen[1], strict=True)
@@ -203,6 +222,11 @@ def _arguments(leaves: Sequence[Any]) -> tuple[list[Buffer[Any] | Array], tuple[
         if isinstance(leaf, Buffer):
             kinds.append(_kind(canonical(leaf.dtype), leaf.shape, leaf._weak_type, leaf._key_impl))
             continue
+        if isinstance(leaf, jax.core.Tracer):
+            raise Unsupported(
+                "a client.jit function runs on the server, so JAX cannot trace through it; "
+                "transform or call the plain function, and put client.jit outermost, as in client.jit(jax.grad(f))"
+            )
         bits, key_impl = key_bits(leaf)
         array = as_array(bits, canonical(np.dtype(int)) if type(leaf) is int else None, "an argument")
         values[index] = array = array.astype(canonical(array.dtype), copy=False)
