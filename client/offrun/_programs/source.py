@@ -92,7 +92,7 @@ class Source:
     ) -> tuple[dict[str | int, Any], list[str] | None]:
         """A caller goes by the inputs that a package shows, but the server by all those of the program inside."""
         saved = list(self.settings.input_names)
-        known_as: dict[str | int, str] = dict(enumerate(shown))  # type: ignore[arg-type]
+        known_as: dict[str | int, str] = dict(enumerate(shown))
         renames_all = names is not None and len(names) == len(shown)
         if names and renames_all:
             known_as.update(zip(names, shown, strict=True))
