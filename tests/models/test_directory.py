@@ -1,9 +1,11 @@
 import concurrent.futures
 import gc
+import os
 import shutil
 import time
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 import safetensors.numpy
@@ -94,6 +96,39 @@ def test_a_broken_version_leaves_the_old_one_serving_until_it_is_mended(sdk, ser
     assert factor_of(model) == 3
     shutil.rmtree(root / name / "2")
     eventually(lambda: factor_of(model) == 2)
+
+
+def weighted(location):
+    """It multiplies by the one float in that file."""
+    model = onnx.load_from_string(onnx_model("(float[batch, 4] x) => (float[batch, 4] y)", "y = Mul(x, k)"))
+    weight = model.graph.initializer.add(name="k", data_type=1, dims=[1], data_location=onnx.TensorProto.EXTERNAL)
+    weight.external_data.add(key="location", value=location)
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(("program", "location"), [("{}.onnx", "{}-weights"), ("{}/1/model.onnx", "sub/weights")])
+def test_external_data_that_comes_late_or_is_replaced_is_noticed(sdk, root, name, program, location):
+    program, location = root / program.format(name), location.format(name)
+    data = program.parent / location
+    data.parent.mkdir(parents=True, exist_ok=True)
+    program.write_bytes(weighted(location))
+    with pytest.raises(offrun.Unavailable, match="no such file"):
+        sdk.model(name)
+    for factor in (2, 3):
+        data.write_bytes(np.float32(factor).tobytes())
+        os.utime(data, (1, 1))
+        eventually(lambda factor=factor: states(sdk, name) == {1: "ready"} and factor_of(sdk.model(name)) == factor)
+
+
+def test_a_load_request_reloads_and_a_change_to_an_unread_file_does_not(sdk, serving, root, name):
+    store(root / name / "1", model_onnx=times(2), README_md="notes")
+    sdk.model(name)
+    store(root / name / "1", README_md="more notes")
+    with pytest.raises(offrun.NotFound):
+        sdk.model(name, 2)  # Which reads the folder again.
+    assert serving.log.count(f"{name!r} version 1 is ready") == 1
+    assert serving.http(f"/v2/repository/models/{name}/load", {})[0] == 200
+    assert serving.log.count(f"{name!r} version 1 is ready") == 2
 
 
 def test_two_programs_in_a_version_are_not_guessed_between(sdk, root, name):

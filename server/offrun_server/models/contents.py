@@ -1,13 +1,19 @@
-"""Reads a stored version: its settings, and the program that its files make."""
+"""Reads a stored version: its settings, and the program that its files make. It watches each file that it reads."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from google.protobuf.message import DecodeError
+
 from offrun import InvalidArgument, TvmGraph
+from offrun._files import read_file
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX
+from offrun._programs.onnx_files import _locations, checked_location, is_onnx, source_of_onnx
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
 
+from ..programs.formats import HEAD_BYTES
 from . import triton
 from .config import Config, Options, read_toml
 from .directory import PROGRAM_SUFFIXES, TOML, Stored
@@ -21,19 +27,20 @@ def read_config(name: str, stored: Stored) -> Config:
     path = stored.config
     if path is None:
         return Config(Options())
+    stored.watch(path)
     if path.name != TOML:
         return triton.read_config(path, name)
     return read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
 
 
 def read_source(stored: Stored, options: Options) -> Source:
-    program = _named(stored, options.program) or stored.folder / _find_program(stored.files)
+    program = _named(stored, options.program) or stored.watch(stored.folder / _find_program(stored.files))
     graph, params = _named(stored, options.graph), _named(stored, options.params)
     if program.suffix in _TVM_LIBRARIES:
         graph, params = graph or _only(stored, (".json",), "graph"), params or _only(stored, (".params",), "params")
         source, params = TvmGraph(program, graph, params).to_source(), None
     else:
-        source = read_program(program)
+        source = _read_program(stored, program)
         # These hold their own weights, and a download often has the same ones beside it in another format.
         if program.suffix not in (".onnx", ".offrun", PACKAGE_SUFFIX):
             params = params or _only(stored, _WEIGHTS, "params")
@@ -43,10 +50,30 @@ def read_source(stored: Stored, options: Options) -> Source:
     return source
 
 
+def _read_program(stored: Stored, path: Path) -> Source:
+    if path.is_dir():
+        for file in path.rglob("*"):
+            stored.watch(file)
+    elif is_onnx(_head(path)):
+        data = read_file(path)
+        # Also those that are missing, so that the load is tried again when they come.
+        with contextlib.suppress(DecodeError, ValueError, RecursionError):  # source_of_onnx reports the damage.
+            for location in set(_locations(memoryview(data), "model")):
+                stored.watch(path.parent / checked_location(location))
+        return source_of_onnx(data, path)
+    return read_program(path)
+
+
+def _head(path: Path) -> bytes:
+    with contextlib.suppress(OSError), path.open("rb") as file:  # read_program says why it cannot be read.
+        return file.read(HEAD_BYTES)
+    return b""
+
+
 def _named(stored: Stored, file: str | None) -> Path | None:
     if file is None:
         return None
-    if PurePath(file).is_absolute() or ".." in PurePath(file).parts or not (stored.folder / file).exists():
+    if PurePath(file).is_absolute() or ".." in PurePath(file).parts or not stored.watch(stored.folder / file).exists():
         raise InvalidArgument(f"the settings name {file!r}, but the version's folder holds {list(stored.files)}")
     return stored.folder / file
 
@@ -67,4 +94,4 @@ def _only(stored: Stored, suffixes: tuple[str, ...], key: str) -> Path | None:
     candidates = [file for file in stored.files if file.endswith(suffixes)]
     if len(candidates) > 1:
         raise InvalidArgument(f"any of {candidates} could be the {key}; set `{key}` in {TOML}")
-    return stored.folder / candidates[0] if candidates else None
+    return stored.watch(stored.folder / candidates[0]) if candidates else None

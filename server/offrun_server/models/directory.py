@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,16 +36,27 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class Stored(NamedTuple):
-    """One version's files. `stamp` changes whenever they do."""
+    """One version's files. `stamp` changes whenever they do: all of them at first, then those that its load read."""
 
     folder: Path
     files: tuple[str, ...]
     config: Path | None
-    stamp: frozenset[tuple[str, int, int, int]]
+    stamp: dict[Path, tuple[int, ...]]
+
+    def watch(self, path: Path) -> Path:
+        """Call it before reading the file, so that a change in the middle of the read is seen."""
+        self.stamp.setdefault(path, _status(path))
+        return path
+
+    def stamped(self, before: "Stored | None" = None) -> "Stored":
+        paths = [*(self.folder / file for file in self.files), *filter(None, [self.config])]
+        if before and (before.folder, before.files, before.config) == (self.folder, self.files, self.config):
+            paths = list(before.stamp)
+        return self._replace(stamp={path: _status(path) for path in paths})
 
     @property
     def age(self) -> float:
-        return time.time() - max((changed for *_, changed in self.stamp), default=0) / 1e9
+        return time.time() - max((changed for *_, changed in self.stamp.values()), default=0) / 1e9
 
 
 def is_name(name: str) -> bool:
@@ -80,10 +91,10 @@ class Directory:
                 found.add(entry.name)
         return set(filter(is_name, found))
 
-    def versions(self, name: str) -> dict[int, Stored]:
+    def versions(self, name: str, before: Mapping[int, Stored] = {}) -> dict[int, Stored]:
         """NAME/3/ is version 3. A program at NAME/FILE, or at NAME.SUFFIX, is version 1."""
         try:
-            return self._versions(name)
+            return {number: stored.stamped(before.get(number)) for number, stored in self._versions(name).items()}
         except OSError as error:
             raise Unavailable(f"the files of {name!r} cannot be read: {error.strerror}") from None
 
@@ -102,7 +113,7 @@ class Directory:
             if any(map(_is_program, entries)):
                 found[1] = describe(folder, shared)
             elif loose := [name + end for end in PROGRAM_SUFFIXES if _is_program(self._root / (name + end))]:
-                found[1] = Stored(self._root, tuple(loose), None, _stamp([self._root / file for file in loose]))
+                found[1] = Stored(self._root, tuple(loose), None, {})
         return found
 
     @contextlib.contextmanager
@@ -192,7 +203,7 @@ def describe(folder: Path, shared_config: Path | None = None) -> Stored:
     """A version's own model.toml takes the place of the model's settings."""
     files = tuple(sorted(entry.name for entry in _entries(folder) if not _is_version(entry)))
     config = folder / TOML if TOML in files else shared_config
-    return Stored(folder, files, config, _stamp([*(folder / file for file in files), *filter(None, [config])]))
+    return Stored(folder, files, config, {})
 
 
 @contextlib.contextmanager
@@ -226,13 +237,15 @@ def _is_program(path: os.DirEntry[str] | Path) -> bool:
     return path.name.endswith(PROGRAM_SUFFIXES) and path.is_file()
 
 
-def _stamp(paths: list[Path]) -> frozenset[tuple[str, int, int, int]]:
-    stamp = set()
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            status = path.stat()
-            stamp.add((path.name, status.st_ino, status.st_size, status.st_mtime_ns))
-    return frozenset(stamp)
+def _status(path: Path) -> tuple[int, ...]:
+    """A copy can keep a file's size and set its mtime back, but not its ctime."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            return (0,)
+        raise
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _sync(path: Path) -> None:

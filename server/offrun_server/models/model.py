@@ -78,10 +78,10 @@ class Model:
         reason = self._failures.get(number)
         return reason and f"model {self.name!r} version {number} failed to load: {reason}"
 
-    async def sync(self, retry: bool = False) -> None:
+    async def sync(self, reload: bool = False) -> None:
         async with self.lock:
-            if retry:
-                self._tried = {n: stored for n, stored in self._tried.items() if n not in self._failures}
+            if reload:
+                self._tried = {}
             await self._sync()
 
     def is_stale(self, stored: dict[int, Stored]) -> bool:
@@ -134,22 +134,22 @@ class Model:
         self._keep_only([number for number in serving if number in self.loaded])  # `unload` waits for no lock.
 
     async def _settled_versions(self) -> dict[int, Stored]:
-        stored = await anyio.to_thread.run_sync(self._directory.versions, self.name)
+        stored = await anyio.to_thread.run_sync(self._directory.versions, self.name, self.stored)
         while any(
             each not in (self._tried.get(number), self.stored.get(number)) and each.age < _FRESH_SECONDS
             for number, each in stored.items()
         ):
             await asyncio.sleep(_SETTLE_SECONDS)
-            before, stored = stored, await anyio.to_thread.run_sync(self._directory.versions, self.name)
+            before, stored = stored, await anyio.to_thread.run_sync(self._directory.versions, self.name, stored)
             if before == stored:
                 break
         return stored
 
     async def _ensure(self, number: int) -> Config | None:
         """Load it, unless these files have been tried. If that fails, whatever was serving goes on."""
-        stored = self.stored[number]
-        if self._tried.get(number) == stored or not self.enabled:
+        if self._tried.get(number) == self.stored[number] or not self.enabled:
             return None
+        stored = self.stored[number]._replace(stamp={})  # Reading fills it.
         self._loading, config = number, None
         try:
             config = await anyio.to_thread.run_sync(read_config, self.name, stored)
@@ -167,6 +167,7 @@ class Model:
             log.error("%s", self.failure(number))
         finally:
             self._loading = 0
+        self.stored[number] = stored
         return config
 
     async def _load(self, stored: Stored, config: Config) -> Version:

@@ -82,10 +82,10 @@ class Models:
         return version or await asyncio.shield(self._spawn(self._find(name, number)))
 
     async def load(self, name: str) -> None:
-        """Read the model's files again now, and undo `unload`."""
+        """Read the model's files again now, even if they look the same, and undo `unload`."""
         model = await self._existing(name)
         model.enabled = True
-        await asyncio.shield(self._spawn(model.sync(retry=True)))
+        await asyncio.shield(self._spawn(model.sync(reload=True)))
         if failure := model.failure(max(model.stored, default=0)):
             raise Unavailable(failure)
         await self.version(name)
@@ -195,8 +195,9 @@ class Models:
 
     async def _scan(self) -> list[asyncio.Task[None]]:
         """Start to bring each model that has changed in line with its files."""
+        known = {name: dict(model.stored) for name, model in self._models.items()}
         try:
-            found = await anyio.to_thread.run_sync(self._read_directory, set(self._models))
+            found = await anyio.to_thread.run_sync(self._read_directory, known)
         except OSError as error:
             if str(error) != self._problem:
                 log.error("cannot read the model directory: %s", error)
@@ -211,11 +212,11 @@ class Models:
                 syncs.append(self._spawn(model.sync()))
         return syncs
 
-    def _read_directory(self, known: set[str]) -> dict[str, dict[int, Stored] | None]:
-        found: dict[str, dict[int, Stored] | None] = dict.fromkeys(known | self._directory.names())
+    def _read_directory(self, known: dict[str, dict[int, Stored]]) -> dict[str, dict[int, Stored] | None]:
+        found: dict[str, dict[int, Stored] | None] = dict.fromkeys(known.keys() | self._directory.names())
         for name in found:
             with contextlib.suppress(Error):  # The model finds this out for itself, and says so.
-                found[name] = self._directory.versions(name)
+                found[name] = self._directory.versions(name, known.get(name, {}))
         return found
 
     def _on_crash(self, runtime: str) -> None:

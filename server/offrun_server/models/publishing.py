@@ -45,7 +45,7 @@ def publish(
                 except BaseException:
                     version.retire()
                     raise
-                model.adopt(version, number, describe(staged.with_name(str(number))))
+                model.adopt(version, number, describe(staged.with_name(str(number))).stamped())
                 model.enabled = True
         await model.sync()
         exchange.answer(pb.Response(model=version.describe()))
