@@ -93,3 +93,19 @@ def test_what_cannot_be_honoured_fails_by_name(sdk, root, name, config, message)
     store(root / name / "1", model_onnx=times(2))
     with pytest.raises(offrun.Unavailable, match=message):
         sdk.model(name)
+
+
+def test_a_pin_holds_when_its_link_dangles_and_against_publish(sdk, root, name):
+    staged, settings = root / f".{name}", root / f".{name}.pbtxt"
+    for number in (1, 2):
+        store(staged / str(number), model_onnx=times(number))
+    settings.write_text("version_policy { specific { versions: 1 } }")
+    (staged / "config.pbtxt").symlink_to(settings)
+    staged.rename(root / name)
+    assert sdk.model(name).version == 1
+    with pytest.raises(offrun.InvalidArgument, match=r"has a config\.pbtxt"):
+        sdk.publish(name, sdk.compile(times(3)))
+    settings.unlink()
+    with pytest.raises(offrun.Unavailable, match=f"{name}/config.pbtxt is a symbolic link to a file that is missing"):
+        sdk.model(name, 2)
+    assert sdk.model(name).version == 1

@@ -27,7 +27,8 @@ def read_config(name: str, stored: Stored) -> Config:
     path = stored.config
     if path is None:
         return Config(Options())
-    stored.watch(path)
+    if stored.watch(path).is_symlink() and not path.exists():
+        raise InvalidArgument(f"{path} is a symbolic link to a file that is missing")
     if path.name != TOML:
         return triton.read_config(path, name)
     return read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")

@@ -107,7 +107,7 @@ class Directory:
     def _versions(self, name: str) -> dict[int, Stored]:
         folder = self._folder(name)
         entries = _entries(folder)
-        shared = next((folder / file for file in (TOML, PBTXT) if (folder / file).is_file()), None)
+        shared = _shared_config(folder)
         found = {int(entry.name): describe(Path(entry), shared) for entry in entries if _is_version(entry)}
         if 1 not in found:
             if any(map(_is_program, entries)):
@@ -120,6 +120,11 @@ class Directory:
     def staging(self, name: str) -> Iterator[Path]:
         """A hidden folder in which to write a version. Unless it is committed, it goes."""
         folder = self._own_folder(name)
+        if _shared_config(folder) == folder / PBTXT:
+            raise InvalidArgument(
+                f"model {name!r} has a {PBTXT}, whose version_policy, shapes and batching a published version would "
+                "not follow; copy the program into a numbered folder instead, or publish under another name"
+            )
         staged = folder / f".staging-{secrets.token_hex(8)}"
         try:
             with writing():
@@ -224,6 +229,11 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             return [entry for entry in entries if not entry.name.startswith(".")]
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def _shared_config(folder: Path) -> Path | None:
+    """A link that leads nowhere counts, so that the load fails and does not go on without its settings."""
+    return next((folder / file for file in (TOML, PBTXT) if os.path.lexists(folder / file)), None)
 
 
 def _is_version(entry: os.DirEntry[str]) -> bool:
