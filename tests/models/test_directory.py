@@ -41,6 +41,19 @@ def test_a_file_that_is_dropped_in_is_served(sdk, root, name, path):
         (file.parent / "._model.onnx").write_bytes(b"a Mac's leftover")
     assert factor_of(sdk.model(name)) == 2
     assert sdk.publish(name, sdk.compile(times(3))) == (8 if "7" in path else 2)
+    sdk.unpublish(name, 8 if "7" in path else 2)
+    assert factor_of(sdk.model(name)) == 2
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_stray_program_beside_a_numbered_folder_is_never_version_1(sdk, root, name, number):
+    store(root / name / str(number), model_onnx=times(2))
+    store(root / name, original_onnx=times(99))
+    assert factor_of(sdk.model(name)) == 2
+    assert states(sdk, name) == {number: "ready"}
+    sdk.unpublish(name, number)
+    with pytest.raises(offrun.NotFound):
+        sdk.model(name, 1)
 
 
 def test_model_toml_sets_names_weights_and_threads(sdk, root, name):

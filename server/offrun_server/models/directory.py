@@ -14,7 +14,7 @@ from typing import NamedTuple
 from offrun import Error, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted, Unavailable
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX
 
-TOML, PBTXT = "model.toml", "config.pbtxt"
+TOML, PBTXT, PACKAGE = "model.toml", "config.pbtxt", "model.offrun"
 # What marks a file as a program where it has no folder to itself.
 PROGRAM_SUFFIXES = (
     ".offrun",
@@ -32,6 +32,7 @@ PROGRAM_SUFFIXES = (
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")
 _RETIRED = re.compile(r"\.retired-([0-9]+)")
+_FIRST_RETIRED = ".retired-1"
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -53,6 +54,10 @@ class Stored(NamedTuple):
         if before and (before.folder, before.files, before.config) == (self.folder, self.files, self.config):
             paths = list(before.stamp)
         return self._replace(stamp={path: _status(path) for path in paths})
+
+    @property
+    def published(self) -> bool:
+        return PACKAGE in self.files and TOML in self.files
 
     @property
     def age(self) -> float:
@@ -109,7 +114,8 @@ class Directory:
         entries = _entries(folder)
         shared = _shared_config(folder)
         found = {int(entry.name): describe(Path(entry), shared) for entry in entries if _is_version(entry)}
-        if 1 not in found:
+        # Only `publish` adds versions to a dropped-in program. Beside any other folder, such a file is a stray.
+        if 1 not in found and all(each.published for each in found.values()) and not (folder / _FIRST_RETIRED).exists():
             if any(map(_is_program, entries)):
                 found[1] = describe(folder, shared)
             elif loose := [name + end for end in PROGRAM_SUFFIXES if _is_program(self._root / (name + end))]:
@@ -166,6 +172,8 @@ class Directory:
         with writing():
             # A number is never used again, or a caller who asks for it would get another program.
             (folder / f".retired-{self._last_number(name)}").touch(0o600)
+            if 1 in numbers or 1 not in stored:  # Or a stray program would take its place.
+                (folder / _FIRST_RETIRED).touch(0o600)
             for each in numbers:
                 hidden = folder / f".staging-{secrets.token_hex(8)}"
                 (folder / str(each)).rename(hidden)

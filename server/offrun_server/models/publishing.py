@@ -17,11 +17,10 @@ from ..engine.engine import Engine
 from ..engine.exchange import Exchange
 from ..engine.executables import Executable
 from .config import Config, Options, checked_options
-from .directory import TOML, Directory, check_name, describe, writing
+from .directory import PACKAGE, TOML, Directory, check_name, describe, writing
 from .model import Model
 from .version import Version
 
-_PACKAGE = "model.offrun"
 _CHECK_WANTED_SECONDS = 0.25
 
 
@@ -78,6 +77,6 @@ def _options(request: pb.PublishRequest, runtime: str) -> Options:
 
 def _write(folder: Path, executable: Executable, options: Options) -> None:
     source = Source.from_request(executable.request, memory_of(executable.source))
-    with writing(), (folder / _PACKAGE).open("xb") as file:
+    with writing(), (folder / PACKAGE).open("xb") as file:
         pack_into(file, source, executable.inputs.required, executable.outputs.specs)
         (folder / TOML).write_text(tomli_w.dumps(options.model_dump(exclude_unset=True)), encoding="utf-8")
