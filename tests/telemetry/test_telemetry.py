@@ -79,6 +79,19 @@ async def test_metrics_count_what_a_model_has_done(observed):
     assert scrape(observed)["offrun_resident_memory_bytes"] > 100e6
 
 
+def test_calls_that_run_out_of_time_or_reach_no_version_are_errors(observed):
+    with offrun.connect(observed.address, TOKEN) as client:
+        client.publish("slow", client.compile(programs.SPIN))
+        with pytest.raises(offrun.DeadlineExceeded):
+            client.model("slow").with_options(timeout=0.02)(30_000_000)
+    labels = {"model": "slow", "version": "1"}
+    eventually(lambda: scrape(observed, **labels, reason="DEADLINE_EXCEEDED") == {"offrun_errors_total": 1})
+    assert [scrape(observed, **labels)[f"offrun_{each}_total"] for each in ("calls", "rows")] == [0, 0]
+
+    assert observed.http("/v2/models/broken/infer", {"inputs": []}, {"Authorization": f"Bearer {TOKEN}"})[0] == 503
+    assert scrape(observed, model="broken", version="", reason="UNAVAILABLE") == {"offrun_errors_total": 1}
+
+
 def test_the_metrics_port_has_nothing_else_and_the_main_one_needs_a_token(observed):
     with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
         urllib.request.urlopen(observed.metrics_url.replace("/metrics", "/v2/models/traced"))

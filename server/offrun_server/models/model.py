@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import anyio.to_thread
@@ -33,6 +34,7 @@ class Model:
         self.loaded: dict[int, Version] = {}
         self.current: Version | None = None
         self.problem = ""  # Why the folder cannot be read.
+        self.errors: Counter[str] = Counter()  # By reason: calls that reached no version.
         self.enabled = True
         self.lock = asyncio.Lock()
         self._directory, self._engine, self._on_change = directory, engine, on_change

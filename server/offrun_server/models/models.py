@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import anyio.to_thread
 
-from offrun import Error, NotFound, Unavailable
+from offrun import Error, NotFound, ResourceExhausted, Unavailable
 from offrun.v1 import execution_pb2 as pb
 
 from ..engine.engine import Engine
@@ -71,6 +71,10 @@ class Models:
     def loaded(self) -> Iterator[Version]:
         return (version for model in self._models.values() for version in model.loaded.values())
 
+    def errors(self) -> dict[str, Counter[str]]:
+        """By model and reason, the calls that reached no version."""
+        return {name: model.errors for name, model in self._models.items() if model.stored or model.problem}
+
     def describe_all(self) -> list[pb.ModelInfo]:
         return [info for name in sorted(self._models) for info in self._models[name].describe()]
 
@@ -110,6 +114,7 @@ class Models:
     async def _check_and_infer(self, exchange: Exchange) -> None:
         name, limits = exchange.request.infer.model, self.engine.context.limits
         if self._unchecked[name] >= limits.max_queued_calls:
+            self._count_error(name, ResourceExhausted.reason)
             raise limits.refusal("max_queued_calls", f"{self._unchecked[name]} calls are waiting for the model")
         self._unchecked[name] += 1
         try:
@@ -125,7 +130,11 @@ class Models:
         if any(value.buffer for value in request.inputs):
             await replace_buffers(self._front, exchange)
         while True:
-            forms, version = self._forms, await self.version(request.model, request.version)
+            try:
+                forms, version = self._forms, await self.version(request.model, request.version)
+            except Error as error:
+                self._count_error(request.model, error.reason)
+                raise
             try:
                 form = await version.check(exchange)
             except Error as error:
@@ -140,6 +149,10 @@ class Models:
                 del forms[next(iter(forms))]
             forms[key] = version, form
         return version, form
+
+    def _count_error(self, name: str, reason: str) -> None:
+        if model := self._models.get(name):  # Or callers could make up any number of series.
+            model.errors[reason] += 1
 
     async def _describe(self, exchange: Exchange) -> None:
         request = exchange.request.model

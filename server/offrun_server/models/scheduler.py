@@ -162,13 +162,18 @@ class Scheduler:
                 self._padding.note_run(run.calls, self._last_run_ns)
 
     def _count(self, run: Run) -> None:
-        stats, rows = self._stats, 0
+        stats, rows, calls = self._stats, 0, len(run.calls)
         for call in run.calls:
             rows += call.form.rows
-            stats.queue.add(run.started - call.arrived)
-        stats.calls += len(run.calls)
+            if call.exchange.abandoned:
+                stats.errors[DeadlineExceeded.reason] += 1
+                stats.rows -= call.form.rows
+                calls -= 1
+            else:
+                stats.queue.add(run.started - call.arrived)
+        stats.calls += calls
         stats.rows += rows
-        stats.run.add(self._last_run_ns, len(run.calls))
+        stats.run.add(self._last_run_ns, calls)
         stats.last_call = time.time()
         runs = stats.by_batch_size[rows]
         runs.count += 1
@@ -176,7 +181,8 @@ class Scheduler:
 
     def _fail(self, run: Run, failure: Exception) -> None:
         error = failure if isinstance(failure, Error) else ResourceExhausted(f"the server is out of memory: {failure}")
-        calls = [call for call in run.calls if not call.exchange.answered]
+        self._stats.errors[DeadlineExceeded.reason] += sum(call.exchange.abandoned for call in run.calls)
+        calls = [call for call in run.calls if not (call.exchange.answered or call.exchange.abandoned)]
         # To run them again after a crash would crash the worker again, under every other model.
         if len(run.calls) > 1 and not isinstance(error, WorkerCrashed):
             self._suspects.extend(calls)

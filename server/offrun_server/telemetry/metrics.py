@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from offrun import Error
+from offrun import Error, NotFound, Unavailable
 
 from ..engine.engine import Engine
 from ..models.models import Models
@@ -33,7 +33,7 @@ def _seconds(times: Times) -> _Buckets:
 def _batch_sizes(version: Version) -> _Buckets:
     sizes = version.stats.by_batch_size.items()
     buckets = [(f"{bound}.0", sum(runs.count for size, runs in sizes if size <= bound)) for bound in _BATCH_BOUNDS]
-    return [*buckets, ("+Inf", version.stats.runs)], version.stats.rows
+    return [*buckets, ("+Inf", version.stats.runs)], sum(size * runs.count for size, runs in sizes)
 
 
 _COUNTERS: dict[str, tuple[str, Callable[[Version], int]]] = {
@@ -81,6 +81,9 @@ class Metrics(Collector):
             queued.add_metric(labels, version.scheduler.waiting)
             for reason in _REASONS:  # Each starts at 0, or a rate would miss the first errors.
                 errors.add_metric([*labels, reason], version.stats.errors[reason])
+        for name, counts in self._models.errors().items():
+            for reason in sorted({NotFound.reason, Unavailable.reason, *counts}):
+                errors.add_metric([name, "", reason], counts[reason])
         ready = GaugeMetricFamily("offrun_model_ready", "1 if it takes calls; 0 if it loads or failed.", labels=_LABELS)
         for info in self._models.describe_all():
             if info.state != "stored":
