@@ -1,5 +1,6 @@
 """Runs one small program on each runtime and device, and compares its result with NumPy's."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offrun import Client, Error, RuntimeInfo
+from offrun import Client, Error, InvalidArgument, RuntimeInfo
 
+from .models.directory import is_one_model
 from .runtimes.interface import RuntimeSettings, find_providers
 
 _X = np.random.default_rng(0).standard_normal((8, 8), np.float32)
@@ -59,6 +61,16 @@ def _tvm() -> bytes | None:
 
 
 _SAMPLES: dict[str, Callable[[], bytes | None]] = {"stablehlo-text": _stablehlo, "onnx": _onnx, "tvm-library": _tvm}
+
+
+def check_model_directory(path: Path) -> None:
+    if not path.is_dir():
+        raise InvalidArgument(f"there is no directory {path}")
+    with contextlib.suppress(OSError):  # The server says which folder it cannot read.
+        if is_one_model(path):
+            raise InvalidArgument(
+                f"{path} is one model's folder; give the directory that holds it, {path.resolve().parent}"
+            )
 
 
 def check_runtimes(client: Client) -> Iterator[Finding]:

@@ -80,6 +80,12 @@ def test_a_mistake_gives_one_line(offrun_command, arguments, message):
     assert message in complaint and complaint.count("\n") == 1
 
 
+def test_doctor_knows_one_models_folder_from_a_directory_of_them(offrun_command, tmp_path):
+    store(tmp_path / "ranker/1", model_onnx=times(2))
+    status, _, complaint = offrun_command("doctor", "ranker")
+    assert status == 1 and "ranker is one model's folder" in complaint
+
+
 def test_a_terminal_shows_progress(offrun_command):
     ours, theirs = pty.openpty()
     assert offrun_command("publish", "lookup", "lookup.onnx", stderr=theirs)[:2] == (0, "lookup version 1 is serving\n")

@@ -1,6 +1,7 @@
 import concurrent.futures
 import gc
 import os
+import re
 import shutil
 import time
 
@@ -142,6 +143,23 @@ def test_a_load_request_reloads_and_a_change_to_an_unread_file_does_not(sdk, ser
     assert serving.log.count(f"{name!r} version 1 is ready") == 1
     assert serving.http(f"/v2/repository/models/{name}/load", {})[0] == 200
     assert serving.log.count(f"{name!r} version 1 is ready") == 2
+
+
+def test_a_model_with_nothing_to_serve_is_listed_and_logged_with_the_reason(sdk, serving, root, name):
+    reasons = {f"{name}-{folder}": f"holds ['{folder}'], but no version" for folder in ("0", "001", "v1")}
+    for each in reasons:
+        store(root / each / each.rpartition("-")[2], model_onnx=times(2))
+    reasons |= {f"{name}-bare": "holds ['config.pbtxt'], but no version", name: "names [5], but it has [1]"}
+    for each in (f"{name}-bare", name):
+        store(root / each, config_pbtxt="version_policy { specific { versions: 5 } }")
+    store(root / name / "1", model_onnx=times(2))
+    for each, why in reasons.items():
+        eventually(lambda each=each, why=why: why in reason(sdk, each))
+        assert states(sdk, each)[0] == "failed" and serving.log.count(reason(sdk, each)) == 1
+        with pytest.raises(offrun.NotFound, match=re.escape(why)):
+            sdk.model(each)
+    store(root / name / "5", model_onnx=times(5))
+    eventually(lambda: states(sdk, name) == {1: "stored", 5: "ready"})
 
 
 def test_two_programs_in_a_version_are_not_guessed_between(sdk, root, name):

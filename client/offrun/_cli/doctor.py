@@ -25,10 +25,10 @@ def doctor(
 ) -> None:
     """Check which runtimes and devices work here, and whether each model in a directory would be served."""
     require_server_extra()
-    from offrun_server.self_check import check_runtimes
+    from offrun_server.self_check import check_model_directory, check_runtimes
 
-    if models is not None and not models.is_dir():
-        raise InvalidArgument(f"there is no directory {models}")
+    if models is not None:
+        check_model_directory(models)
     arguments = [f"--pjrt-plugin={each}" for each in pjrt_plugin or ()] + ([str(models.absolute())] if models else [])
     with local(server_args=arguments) as client, common.progress("Checking"):
         findings = list(check_runtimes(client))

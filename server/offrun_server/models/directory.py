@@ -103,6 +103,25 @@ class Directory:
         except OSError as error:
             raise Unavailable(f"the files of {name!r} cannot be read: {error.strerror}") from None
 
+    def why_empty(self, name: str) -> str:
+        """For a name that has no versions. It is empty if nothing there was meant to be one."""
+        folder = self._root / name
+        try:
+            entries = _entries(folder)
+            retired = any(folder.glob(".retired-*"))
+            if stray := [entry.name for entry in entries if _is_program(entry)] or self._loose(name):
+                return (
+                    f"{stray[0]!r} is not served, since version 1 was unpublished; move it into a new numbered folder"
+                )
+            if not entries or (retired and not any(entry.is_dir() for entry in entries)):
+                return ""
+        except OSError:  # `versions` says what is wrong.
+            return ""
+        return (
+            f"the folder {name!r} holds {sorted(entry.name for entry in entries)[:10]}, but no version, "
+            "which is a folder whose name is a number from 1 with no leading zero"
+        )
+
     def without_paths(self, text: str) -> str:
         """For a caller, who has no need to know where the server keeps its files."""
         for root in sorted({str(self._root), os.path.realpath(self._root)}, key=len, reverse=True):
@@ -118,9 +137,12 @@ class Directory:
         if 1 not in found and all(each.published for each in found.values()) and not (folder / _FIRST_RETIRED).exists():
             if any(map(_is_program, entries)):
                 found[1] = describe(folder, shared)
-            elif loose := [name + end for end in PROGRAM_SUFFIXES if _is_program(self._root / (name + end))]:
+            elif loose := self._loose(name):
                 found[1] = Stored(self._root, tuple(loose), None, {})
         return found
+
+    def _loose(self, name: str) -> list[str]:
+        return [name + end for end in PROGRAM_SUFFIXES if _is_program(self._root / (name + end))]
 
     @contextlib.contextmanager
     def staging(self, name: str) -> Iterator[Path]:
@@ -217,6 +239,15 @@ def describe(folder: Path, shared_config: Path | None = None) -> Stored:
     files = tuple(sorted(entry.name for entry in _entries(folder) if not _is_version(entry)))
     config = folder / TOML if TOML in files else shared_config
     return Stored(folder, files, config, {})
+
+
+def is_one_model(folder: Path) -> bool:
+    """As opposed to a directory of models, any of which may have a number for its name."""
+    numbered = [Path(entry) for entry in _entries(folder) if _is_version(entry)]
+    others = [entry for entry in _entries(folder) if entry.is_dir() and not _is_version(entry)]
+    if any(_is_version(entry) for each in [*numbered, *map(Path, others)] for entry in _entries(each)):
+        return False
+    return bool(_shared_config(folder) or (numbered and not others))
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ class Model:
         self.stored: dict[int, Stored] = {}
         self.loaded: dict[int, Version] = {}
         self.current: Version | None = None
-        self.problem = ""  # Why the folder cannot be read.
+        self.problem = ""  # Why the folder cannot be read, or holds no version.
         self.errors: Counter[str] = Counter()  # By reason: calls that reached no version.
         self.enabled = True
         self.lock = asyncio.Lock()
@@ -44,6 +44,7 @@ class Model:
         self._attempt = anyio.CancelScope()
         self._asked_for: set[int] = set()
         self._has_policy = False
+        self._policy_problem = ""
 
     async def find(self, number: int) -> Version:
         """Wait for it to load. 0 is the current one."""
@@ -74,7 +75,8 @@ class Model:
             return Unavailable(f"model {self.name!r} was unloaded; load it again")
         if failure := self.failure(number or max(self._failures, default=0)):
             return Unavailable(failure)
-        return NotFound(f"the version_policy of model {self.name!r} does not serve {number or 'any version'}")
+        unserved = f"the version_policy of model {self.name!r} does not serve {number or 'any version'}"
+        return NotFound(self._policy_problem or unserved)
 
     def failure(self, number: int) -> str | None:
         reason = self._failures.get(number)
@@ -115,12 +117,13 @@ class Model:
 
     async def _follow_files(self) -> None:
         try:
-            self.stored, self.problem = await self._settled_versions(), ""
+            self.stored = await self._settled_versions()
         except Error as error:
-            if str(error) != self.problem:
-                log.error("%s", error)
-            self.problem = str(error)
+            self.problem = _logged_once(str(error), self.problem)
             return
+        problem = "" if self.stored else await anyio.to_thread.run_sync(self._directory.why_empty, self.name)
+        self.problem = _logged_once(problem, self.problem)
+        pinned: frozenset[int] | None = None
         serving: list[int] = []
         newest = 0  # How many the version_policy serves, if there is one.
         for number in sorted(self.stored, reverse=True):
@@ -130,9 +133,16 @@ class Model:
                 config = self.loaded[number].config
             if config is not None:  # One that failed earlier has none, and leaves the policy as it is.
                 newest = (config.triton and config.triton.serve_newest) or 0
+                pinned = config.triton.specific if config.triton else None
             if len(serving) >= (newest or 1):
                 break
         self._has_policy = newest > 0
+        problem = ""
+        if pinned and pinned.isdisjoint(self.stored):
+            problem = (
+                f"the version_policy of model {self.name!r} names {sorted(pinned)}, but it has {sorted(self.stored)}"
+            )
+        self._policy_problem = _logged_once(problem, self._policy_problem)
         self._keep_only([number for number in serving if number in self.loaded])  # `unload` waits for no lock.
 
     async def _settled_versions(self) -> dict[int, Stored]:
@@ -206,9 +216,8 @@ class Model:
             log.info("model %r version %d is unloaded", self.name, number)
 
     def describe(self) -> list[pb.ModelInfo]:
-        if not self.stored:
-            return [pb.ModelInfo(name=self.name, state="failed", reason=self.problem)] if self.problem else []
-        described = []
+        problem = self._policy_problem if self.stored else self.problem
+        described = [pb.ModelInfo(name=self.name, state="failed", reason=problem)] if problem else []
         for number in sorted(self.stored):
             failure = self._failures.get(number, "")
             if number in self.loaded:
@@ -220,3 +229,9 @@ class Model:
                 info = pb.ModelInfo(name=self.name, version=number, state=state, reason=reason)
             described.append(info)
         return described
+
+
+def _logged_once(problem: str, before: str) -> str:
+    if problem and problem != before:
+        log.error("%s", problem)
+    return problem

@@ -179,7 +179,7 @@ class Models:
         known = self._models.get(name)
         if not (known and known.stored):
             stored = await anyio.to_thread.run_sync(self._directory.versions, name) if is_name(name) else {}
-            if not stored:
+            if not stored and not (known and known.problem):
                 raise self._no_such_model(name)
         return self._model(name)
 
@@ -210,7 +210,7 @@ class Models:
         """Start to bring each model that has changed in line with its files."""
         known = {name: dict(model.stored) for name, model in self._models.items()}
         try:
-            found = await anyio.to_thread.run_sync(self._read_directory, known)
+            found, unusable = await anyio.to_thread.run_sync(self._read_directory, known)
         except OSError as error:
             if str(error) != self._problem:
                 log.error("cannot read the model directory: %s", error)
@@ -221,16 +221,21 @@ class Models:
             model = self._model(name)
             if stored is not None:
                 model.give_up_if_gone(stored)
-            if not model.lock.locked() and (stored is None or model.problem or model.is_stale(stored)):
+            if not model.lock.locked() and (
+                stored is None or name in unusable or model.problem or model.is_stale(stored)
+            ):
                 syncs.append(self._spawn(model.sync()))
         return syncs
 
-    def _read_directory(self, known: dict[str, dict[int, Stored]]) -> dict[str, dict[int, Stored] | None]:
+    def _read_directory(
+        self, known: dict[str, dict[int, Stored]]
+    ) -> tuple[dict[str, dict[int, Stored] | None], set[str]]:
+        """Each name's versions, or None if they cannot be read; and the names that have files but no version."""
         found: dict[str, dict[int, Stored] | None] = dict.fromkeys(known.keys() | self._directory.names())
         for name in found:
             with contextlib.suppress(Error):  # The model finds this out for itself, and says so.
                 found[name] = self._directory.versions(name, known.get(name, {}))
-        return found
+        return found, {name for name, stored in found.items() if stored == {} and self._directory.why_empty(name)}
 
     def _on_crash(self, runtime: str) -> None:
         for version in self.loaded():
