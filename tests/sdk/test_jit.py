@@ -102,8 +102,9 @@ def test_dtypes_follow_jaxs_rules(blocking):
     assert remote(half, blocking.jit(lambda s: s + 1, fetch=False)(1.0)).dtype == jnp.bfloat16
     with jax.enable_x64(True):
         assert remote(np.array(2**40), 2).item() == 2**41
-    with pytest.raises(offrun.InvalidArgument, match="does not fit int32"):
-        remote(2**40, 2)
+    for too_large in (2**40, blocking.put(2**40)):
+        with pytest.raises(offrun.InvalidArgument, match="does not fit int32"):
+            remote(too_large, 2)
 
 
 def test_a_weak_type_lasts_through_puts_copies_and_fetches(blocking):

@@ -16,7 +16,7 @@ from .._programs.jax_export import source_of_export
 from .._programs.source import Source
 from .._tensor import as_array, is_weak
 from ..v1 import execution_pb2 as pb
-from .buffer import Buffer
+from .buffer import Buffer, fetch_all
 from .execution import Execution, Target
 from .prng import key_bits, with_jax_type
 from .remote import Mode, Remote, operation
@@ -200,8 +200,12 @@ class JitFunction(Remote[Mode]):
         assert traced.target is not None
         return traced.target
 
-    async def _narrowed(self, buffer: Buffer[Mode], dtype: DType) -> Buffer[Mode]:
+    async def _narrowed(self, buffer: Buffer[Mode], dtype: DType) -> Buffer[Mode] | Array:
         """Outside 64-bit mode JAX narrows a 64-bit argument. A buffer's conversion is a run of its own."""
+        if buffer._weak_type and dtype.kind == "i" and not buffer.shape:
+            # It was a Python int, which JAX refuses if it does not fit, where an array would wrap around.
+            [number] = await fetch_all(self._session, [buffer])
+            return as_array(number.item(), dtype, "an argument")
         kind = _Kind(buffer.dtype, buffer.shape, False, None)
 
         def trace() -> _Traced:
