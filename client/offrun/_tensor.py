@@ -139,7 +139,9 @@ class WeakTensor(Tensor):
 
 
 def is_weak(value: Any) -> bool:
-    return type(value) in (int, float, complex) or getattr(value, "weak_type", False)
+    if isinstance(value, (int, float, complex)):
+        return not isinstance(value, (bool, np.generic))  # NumPy's float64 is a float too.
+    return getattr(value, "weak_type", False)
 
 
 class Outputs(tuple[Tensor, ...]):

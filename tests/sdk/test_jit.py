@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import enum
 import functools
 
 import jax
@@ -95,6 +96,8 @@ def test_dtypes_follow_jaxs_rules(blocking):
         (half, np.float32(2)),
         (X.astype(np.float64), 2),
         (np.arange(4), True),
+        (half, np.float64(2)),
+        (np.arange(4, dtype=np.int8), enum.IntEnum("Level", "LOW HIGH").HIGH),
         (half, jnp.asarray(2.0)),
     ):
         assert_trees_match(remote(*arguments), jax.jit(jnp.multiply)(*arguments))
