@@ -113,7 +113,7 @@ class Directory:
                 return (
                     f"{stray[0]!r} is not served, since version 1 was unpublished; move it into a new numbered folder"
                 )
-            if not entries or (retired and not any(entry.is_dir() for entry in entries)):
+            if not any(entry.is_dir() for entry in entries) and (retired or not _shared_config(folder)):
                 return ""
         except OSError:  # `versions` says what is wrong.
             return ""
