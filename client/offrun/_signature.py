@@ -1,5 +1,6 @@
 """What a program takes and returns. The SDK and the server check arguments with this one set of rules."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -97,6 +98,16 @@ class Specs:
 
     def __str__(self) -> str:
         return _brief.repr([str(spec) for spec in self.required])
+
+    def independent(self, from_axis: int = 0) -> "Specs":
+        """Without the names that would make two sizes agree, on this axis and the later ones."""
+        uses = collections.Counter(size for spec in self.specs for size in spec.shape if isinstance(size, str))
+        shared = {name: ANY_SIZE for name, count in uses.items() if count > 1}
+        specs = []
+        for spec in self.specs:
+            rest = (shared.get(size, size) if isinstance(size, str) else size for size in spec.shape[from_axis:])
+            specs.append(dataclasses.replace(spec, shape=(*spec.shape[:from_axis], *rest)))
+        return Specs(self.role, specs)
 
     def index(self, key: str | int) -> int:
         """The position of the one with this name or position."""

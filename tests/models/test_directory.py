@@ -32,7 +32,9 @@ def reason(client, name):
     return eventually(lambda: "".join(info.reason for info in client.models() if info.name == name))
 
 
-@pytest.mark.parametrize("path", ["{}/1/model.onnx", "{}/7/anything", "{}/net.onnx", "{}.onnx"])
+@pytest.mark.parametrize(
+    "path", ["{}/1/model.onnx", "{}/7/anything", "{}/net.onnx", "{}.onnx", "{}/1/model.onnx/model.onnx"]
+)
 def test_a_file_that_is_dropped_in_is_served(sdk, root, name, path):
     file = root / path.format(name)
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -160,6 +162,16 @@ def test_a_model_with_nothing_to_serve_is_listed_and_logged_with_the_reason(sdk,
             sdk.model(each)
     store(root / name / "5", model_onnx=times(5))
     eventually(lambda: states(sdk, name) == {1: "stored", 5: "ready"})
+
+
+@pytest.mark.parametrize("placeholder", ["None", "-1", "*"])
+def test_axes_with_one_placeholder_for_a_name_may_differ(sdk, root, name, placeholder):
+    model = onnx.load_from_string(times(2, "(float[a, b] x) => (float[a, b] y)"))
+    for value in (*model.graph.input, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            axis.dim_param = placeholder
+    store(root / name / "1", model_onnx=model.SerializeToString())
+    assert factor_of(sdk.model(name)) == 2
 
 
 def test_two_programs_in_a_version_are_not_guessed_between(sdk, root, name):

@@ -109,3 +109,17 @@ def test_a_pin_holds_when_its_link_dangles_and_against_publish(sdk, root, name):
     with pytest.raises(offrun.Unavailable, match=f"{name}/config.pbtxt is a symbolic link to a file that is missing"):
         sdk.model(name, 2)
     assert sdk.model(name).version == 1
+
+
+@pytest.mark.parametrize("config", ["", "max_batch_size: 4 dynamic_batching {}"])
+async def test_axes_of_one_name_may_differ_as_they_may_in_triton(tasks, root, name, config):
+    program = times(2, "(float[batch, side, side] x) => (float[batch, side, side] y)")
+    store(root / name, config_pbtxt=config)
+    store(root / name / "1", model_onnx=program)
+    model = await tasks.model(name)
+    await tasks.publish(f"{name}-strict", await tasks.compile(program))
+    calls = [np.full((1, 2, 3 + n % 2), n, np.float32) for n in range(10)]
+    for x, (doubled,) in zip(calls, await asyncio.gather(*map(model, calls)), strict=True):
+        np.testing.assert_array_equal(doubled, 2 * x, strict=True)
+    with pytest.raises(offrun.InvalidArgument, match="dimension 'side' is 2"):
+        await (await tasks.model(f"{name}-strict"))(calls[0])

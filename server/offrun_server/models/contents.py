@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from offrun import InvalidArgument, TvmGraph
 from offrun._files import read_file
-from offrun._programs.mpsgraph import PACKAGE_SUFFIX
+from offrun._programs.mpsgraph import PACKAGE_SUFFIX, is_mpsgraph_package
 from offrun._programs.onnx_files import _locations, checked_location, is_onnx, source_of_onnx
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
@@ -36,6 +36,8 @@ def read_config(name: str, stored: Stored) -> Config:
 
 def read_source(stored: Stored, options: Options) -> Source:
     program = _named(stored, options.program) or stored.watch(stored.folder / _find_program(stored.files))
+    if program.is_dir() and not is_mpsgraph_package(program):  # Triton's layout for a model of several files.
+        program = stored.watch(program / "model.onnx")
     graph, params = _named(stored, options.graph), _named(stored, options.params)
     if program.suffix in _TVM_LIBRARIES:
         graph, params = graph or _only(stored, (".json",), "graph"), params or _only(stored, (".params",), "params")
@@ -52,7 +54,7 @@ def read_source(stored: Stored, options: Options) -> Source:
 
 
 def _read_program(stored: Stored, path: Path) -> Source:
-    if path.is_dir():
+    if is_mpsgraph_package(path):
         for file in path.rglob("*"):
             stored.watch(file)
     elif is_onnx(_head(path)):

@@ -1,5 +1,6 @@
 """A version's program, as a client of the engine that runs published models."""
 
+import copy
 import functools
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from offrun.v1 import tensor_pb2
 
 from ..engine.engine import Engine, request_ids
 from ..engine.exchange import Exchange, Sink
+from ..engine.loaded import Loaded
 from ..engine.roles import Role
 
 
@@ -23,6 +25,7 @@ class Program:
     runtime: str
     device: str
     needs_shapes: bool
+    names_bind = True  # Whether input axes of one name must be of one size.
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -42,6 +45,12 @@ class Program:
         self.outputs = Specs.from_proto("output", compiled.outputs)
         self.runtime, self.device, self.needs_shapes = compiled.runtime, loaded.devices[0], compiled.needs_shapes
         self._handle = loaded.loaded
+
+    def unbind_names(self) -> None:
+        loaded = self.lease.get(self._handle, Loaded, "loaded executable")
+        loaded.executable = copy.copy(loaded.executable)  # Other models of the same program share the original.
+        loaded.executable.inputs = loaded.executable.inputs.independent()
+        self.names_bind = False
 
     def close(self) -> None:
         self.lease.end()

@@ -9,12 +9,14 @@ from offrun._dtypes import Shape, format_type
 from offrun._signature import ANY_SIZE, Specs, TensorSpec
 
 from .config import Declared, TritonSettings
+from .program import Program
 
 
 class Signature:
     """`max_rows` above 0 makes every first axis a batch. `inputs` are in the program's order."""
 
-    def __init__(self, inputs: Specs, outputs: Specs, triton: TritonSettings | None, max_rows: int) -> None:
+    def __init__(self, program: Program, triton: TritonSettings | None, max_rows: int) -> None:
+        inputs, outputs = program.inputs, program.outputs
         triton = triton or TritonSettings()
         self.max_rows = max_rows
         self._reshaped_inputs = {each.name: each for each in triton.inputs if each.reshape is not None}
@@ -23,6 +25,8 @@ class Signature:
         if declared and (missing := [name for name in inputs.names if name not in declared]):
             raise InvalidArgument(f"config.pbtxt leaves out the program's inputs {missing}")
         self.inputs = self._specs("input", [declared.get(spec.name, spec) for spec in inputs.specs])
+        if not program.names_bind:
+            self.inputs = self.inputs.independent(from_axis=1 if max_rows else 0)
         self.outputs = self._specs("output", [_declared_spec(o, outputs) for o in triton.outputs] or outputs.specs)
         self.output_positions = outputs.indices(self.outputs.names)
 

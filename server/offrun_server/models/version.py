@@ -58,7 +58,9 @@ class Version:
 
     async def _prepare(self) -> None:
         program, (options, triton) = self._program, self.config
-        self._signature = Signature(program.inputs, program.outputs, triton, triton.max_batch_size if triton else 0)
+        if triton and program.runtime == "onnxruntime":  # To Triton, each -1 is a size of its own.
+            program.unbind_names()
+        self._signature = Signature(program, triton, triton.max_batch_size if triton else 0)
         if options.batching:
             try:
                 self._batching = await self._checked_batching()
@@ -73,7 +75,7 @@ class Version:
         self.scheduler = Scheduler(self._engine, program, self._batching, options.instances, self.stats)
 
     def _batched_signature(self, batching: Batching) -> Signature:
-        return Signature(self._program.inputs, self._program.outputs, self.config.triton, batching.max_rows)
+        return Signature(self._program, self.config.triton, batching.max_rows)
 
     async def _checked_batching(self) -> Batching:
         options = self.config.options

@@ -1,5 +1,6 @@
 """ONNX's types as offrun's."""
 
+import re
 from typing import Any
 
 import onnx
@@ -16,6 +17,8 @@ DTYPES: dict[int, DType] = {
 }
 ELEMENT_TYPES = {dtype: number for number, dtype in DTYPES.items()}
 _BY_ORT_NAME = {f"tensor({_TYPE_NAMES[number]})": dtype for number, dtype in DTYPES.items()}
+# Exporters give one such name to every dynamic axis, and do not mean that the sizes are equal.
+_PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|nan|unk|unknown", re.IGNORECASE)
 
 
 def declared_spec(role: str, value: Any) -> TensorSpec:
@@ -50,7 +53,9 @@ def dtype_of(argument: Any) -> DType | None:
 
 
 def _size(size: object) -> int | str:
-    return size if (isinstance(size, int) and size >= 0) or (isinstance(size, str) and size) else ANY_SIZE
+    if isinstance(size, str):
+        return ANY_SIZE if _PLACEHOLDER.fullmatch(size) else size
+    return size if isinstance(size, int) and size >= 0 else ANY_SIZE
 
 
 def _refusal(role: str, name: str, kind: str) -> Unsupported:
