@@ -174,6 +174,23 @@ def test_axes_with_one_placeholder_for_a_name_may_differ(sdk, root, name, placeh
     assert factor_of(sdk.model(name)) == 2
 
 
+def test_a_typo_in_shared_settings_takes_down_no_version_and_is_forgotten_once_mended(sdk, root, name):
+    store(root / f".{name}", model_toml="batching = true")
+    for number in (1, 2, 3):
+        store(root / f".{name}" / str(number), model_onnx=times(number))
+    (root / f".{name}").rename(root / name)
+    in_use = sdk.model(name, 2)
+    store(root / name, model_toml="batchng = true")
+    with pytest.raises(offrun.Unavailable, match="batchng"):
+        sdk.model(name, 1)
+    assert factor_of(in_use) == 2
+    store(root / name, model_toml="batching = false")
+    mended = [("stored", "", False), ("ready", "", False), ("ready", "", False)]
+    eventually(
+        lambda: [(each.state, each.reason, each.batching) for each in sdk.models() if each.name == name] == mended
+    )
+
+
 def test_two_programs_in_a_version_are_not_guessed_between(sdk, root, name):
     store(root / name / "1", fp32_onnx=times(2), int8_onnx=times(3))
     with pytest.raises(offrun.Unavailable, match=r"any of \['fp32.onnx', 'int8.onnx'\] could be the program"):

@@ -137,6 +137,9 @@ class Model:
             if len(serving) >= (newest or 1):
                 break
         self._has_policy = newest > 0
+        for number in sorted(self._asked_for):  # They follow their files as the newest does.
+            if number in self.stored and not self._has_policy and not self._is_idle(number):
+                await self._ensure(number)
         problem = ""
         if pinned and pinned.isdisjoint(self.stored):
             problem = (
@@ -196,12 +199,11 @@ class Model:
         before, self.current = self.current, self.loaded[serving[0]] if serving else None
         still_allowed = self.stored if self.enabled and not self._has_policy else ()
         self._asked_for = {
-            number
-            for number in self._asked_for
-            if not self._is_idle(number) and number in still_allowed and self.stored[number] == self._tried.get(number)
+            number for number in self._asked_for if not self._is_idle(number) and number in still_allowed
         }
         for number in {*self.loaded, *self._failures} - {*serving, *self._asked_for}:
-            if number in self.loaded or number not in self.stored:
+            # A failure stands only for as long as the files that caused it.
+            if number in self.loaded or number not in self.stored or self.stored[number] != self._tried.get(number):
                 self._drop(number)
         if self.current is not before:
             self._on_change()
