@@ -61,6 +61,14 @@ def test_a_model_takes_on_the_signature_of_a_new_version(sdk, name):
         model(X)
 
 
+def test_the_default_max_batch_size_gives_way_and_what_was_published_opens(sdk, root, name):
+    for _ in range(2):
+        sdk.publish(name, sdk.compile(times(2)), batching=True, buckets={"batch": [64]})
+    (root / name / "1/model.toml").write_text('max_batch_size = 32\ncheck_batching = true\nruntime = "onnxruntime"')
+    for number in (1, 2):
+        assert sdk.model(name, number)(np.ones((40, 4), np.float32))[0].shape == (40, 4)
+
+
 def test_weights_and_names_given_to_compile_are_published(sdk, name):
     executable = sdk.compile(programs.SUM_AND_PRODUCT, params={"y": X[1]}, input_names=["in"], output_names=["a", "b"])
     sdk.publish(name, executable)
@@ -125,6 +133,8 @@ async def test_a_cancelled_endless_call_ends_although_no_other_call_comes(tmp_pa
         ({"instances": 0}, offrun.InvalidArgument, "instances is 0"),
         ({"max_batch_size": "8"}, offrun.InvalidArgument, "max_batch_size='8'"),
         ({"buckets": {"batch": [4]}}, offrun.InvalidArgument, "unless batching is on"),
+        ({"max_batch_size": 2}, offrun.InvalidArgument, "max_batch_size has no effect unless batching is on"),
+        ({"batching": True, "max_batch_size": 4, "buckets": {"batch": [1, 8]}}, offrun.InvalidArgument, "bucket of 8"),
         ({"batching": True, "buckets": {"tokns": [4]}}, offrun.InvalidArgument, "dimension 'tokns'"),
         ({"batching": True, "buckets": {"batch": 4}}, offrun.InvalidArgument, "buckets="),
         ({"batching": True, "pad": {"z": 1}}, offrun.InvalidArgument, "input 'z'"),

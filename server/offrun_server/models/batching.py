@@ -39,6 +39,11 @@ class Batching:
         self.buckets = {name: sorted(set(sizes)) for name, sizes in options.buckets.items()}
         self.row_buckets = self._choose_row_buckets(options.max_batch_size)
         self.max_rows = self.row_buckets[-1] if self.row_buckets else options.max_batch_size
+        if options.insists_on_rows and self.max_rows != options.max_batch_size:
+            raise InvalidArgument(
+                f"max_batch_size is {options.max_batch_size}, but the first axis of {self._inputs[0]} has a fixed size "
+                f"or last bucket of {self.max_rows}; make them the same, or leave max_batch_size out"
+            )
         self.pads_to_longest = bool(self.buckets) and not self._rounds_up
         self.dtypes: list[DType] = [spec.dtype for spec in self._inputs if spec.dtype is not None]
 

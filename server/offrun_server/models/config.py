@@ -35,6 +35,14 @@ class Options(pydantic.BaseModel, extra="forbid", strict=True, frozen=True):
     graph: str | None = None
     params: str | None = None
 
+    @property
+    def insists_on_rows(self) -> bool:
+        """Whether `max_batch_size` was chosen. Its default gives way to the program's first axis and to buckets."""
+        return "max_batch_size" in self.model_fields_set
+
+    def without_insisting(self) -> "Options":
+        return Options.model_construct(self.model_fields_set - {"max_batch_size"}, **dict(self))
+
 
 class Declared(NamedTuple):
     """An input or output as callers see it. Both shapes include any batch axis, and -1 is a size that a call chooses.

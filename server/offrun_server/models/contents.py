@@ -31,7 +31,9 @@ def read_config(name: str, stored: Stored) -> Config:
         raise InvalidArgument(f"{path} is a symbolic link to a file that is missing")
     if path.name != TOML:
         return triton.read_config(path, name)
-    return read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
+    config = read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
+    # `publish` has accepted it, and may have written down a max_batch_size that nobody chose.
+    return Config(config.options.without_insisting()) if stored.published else config
 
 
 def read_source(stored: Stored, options: Options) -> Source:

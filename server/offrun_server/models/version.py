@@ -44,6 +44,8 @@ class Version:
 
     @classmethod
     async def load(cls, engine: Engine, name: str, stored: Stored, config: Config) -> "Version":
+        if config.options.insists_on_rows and not (config.options.batching or config.triton):
+            raise InvalidArgument("max_batch_size has no effect unless batching is on")
         program = Program(engine)
         try:
             source = await anyio.to_thread.run_sync(read_source, stored, config.options)
