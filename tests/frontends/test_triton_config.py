@@ -87,6 +87,11 @@ def test_a_gpu_that_is_asked_for_is_never_the_cpu(read, groups, device, instance
     assert (options.device, options.instances) == (device, instances)
 
 
+def test_empty_lists_and_spinning_ask_for_nothing(read):
+    spinning = "parameters { key: 'session.intra_op.allow_spinning' value { string_value: '0' } }"
+    assert read(f"batch_input: [],\nbatch_output [\n]\n{spinning}").options == Options()
+
+
 def test_version_policies(read):
     assert read("version_policy { specific { versions: [1, 3] } }").triton.specific == {1, 3}
     assert read("version_policy { all {} }").triton.serve_newest > 1000

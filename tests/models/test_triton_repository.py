@@ -123,3 +123,23 @@ async def test_axes_of_one_name_may_differ_as_they_may_in_triton(tasks, root, na
         np.testing.assert_array_equal(doubled, 2 * x, strict=True)
     with pytest.raises(offrun.InvalidArgument, match="dimension 'side' is 2"):
         await (await tasks.model(f"{name}-strict"))(calls[0])
+
+
+def test_a_scalar_is_declared_with_dims_of_1(sdk, root, name):
+    tensors = 'input { name: "x" data_type: TYPE_FP32 dims: 1 } output { name: "y" data_type: TYPE_FP32 dims: 1 }'
+    store(root / name, config_pbtxt=tensors)
+    store(root / name / "1", model_onnx=times(2, "(float x) => (float y)"))
+    assert sdk.model(name)([3.0])[0].tolist() == [6]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"model_onnx": "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"}, "Git LFS pointer"),
+        ({"model_py": "class TritonPythonModel: ..."}, "there is no Python backend"),
+    ],
+)
+def test_text_that_is_no_program_is_named_for_what_it_is(sdk, root, name, files, message):
+    store(root / name / "1", **files)
+    with pytest.raises(offrun.Unavailable, match=message):
+        sdk.model(name)

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from google.protobuf.message import DecodeError
 
-from offrun import InvalidArgument, TvmGraph
+from offrun import InvalidArgument, TvmGraph, Unsupported
 from offrun._files import read_file
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX, is_mpsgraph_package
 from offrun._programs.onnx_files import _locations, checked_location, is_onnx, source_of_onnx
@@ -40,6 +40,8 @@ def read_source(stored: Stored, options: Options) -> Source:
     program = _named(stored, options.program) or stored.watch(stored.folder / _find_program(stored.files))
     if program.is_dir() and not is_mpsgraph_package(program):  # Triton's layout for a model of several files.
         program = stored.watch(program / "model.onnx")
+    if program.suffix == ".py":
+        raise Unsupported(f"{program.name} is Python, but there is no Python backend; export the model, as to ONNX")
     graph, params = _named(stored, options.graph), _named(stored, options.params)
     if program.suffix in _TVM_LIBRARIES:
         graph, params = graph or _only(stored, (".json",), "graph"), params or _only(stored, (".params",), "params")

@@ -19,15 +19,16 @@ class Signature:
         inputs, outputs = program.inputs, program.outputs
         triton = triton or TritonSettings()
         self.max_rows = max_rows
-        self._reshaped_inputs = {each.name: each for each in triton.inputs if each.reshape is not None}
-        self._reshaped_outputs = {each.name: each for each in triton.outputs if each.reshape is not None}
-        declared = {each.name: _declared_spec(each, inputs) for each in triton.inputs}
+        listed_inputs, listed_outputs = _with_scalars(triton.inputs, inputs), _with_scalars(triton.outputs, outputs)
+        self._reshaped_inputs = {each.name: each for each in listed_inputs if each.reshape is not None}
+        self._reshaped_outputs = {each.name: each for each in listed_outputs if each.reshape is not None}
+        declared = {each.name: _declared_spec(each, inputs) for each in listed_inputs}
         if declared and (missing := [name for name in inputs.names if name not in declared]):
             raise InvalidArgument(f"config.pbtxt leaves out the program's inputs {missing}")
         self.inputs = self._specs("input", [declared.get(spec.name, spec) for spec in inputs.specs])
         if not program.names_bind:
             self.inputs = self.inputs.independent(from_axis=1 if max_rows else 0)
-        self.outputs = self._specs("output", [_declared_spec(o, outputs) for o in triton.outputs] or outputs.specs)
+        self.outputs = self._specs("output", [_declared_spec(o, outputs) for o in listed_outputs] or outputs.specs)
         self.output_positions = outputs.indices(self.outputs.names)
 
     def check_rows(self, shapes: Sequence[Shape]) -> None:
@@ -63,6 +64,15 @@ class Signature:
                 shape = (ANY_SIZE, *shape[1:])
             public.append(dataclasses.replace(spec, shape=shape, donated=False))
         return Specs(role, public)
+
+
+def _with_scalars(listed: Sequence[Declared], specs: Specs) -> list[Declared]:
+    """Triton has no empty dims, so a scalar is declared with dims of 1 and needs no reshape."""
+    scalars = {spec.name for spec in specs.specs if spec.dtype is not None and not spec.shape}
+    return [
+        each._replace(reshape=()) if each.name in scalars and each.reshape is None and set(each.shape) == {1} else each
+        for each in listed
+    ]
 
 
 def _declared_spec(declared: Declared, specs: Specs) -> TensorSpec:

@@ -35,11 +35,16 @@ _ABSENT = {
     *("batch_input", "batch_output", "cc_model_filenames", "ensemble_scheduling", "model_operations"),
     *("model_repository_agents", "secondary_devices", "sequence_batching"),
 }
+# A configuration that Triton printed has these, and they ask for nothing.
+_EMPTY_LISTS = re.compile(r"\b(batch_input|batch_output|secondary_devices)\s*:?\s*\[\s*\][ \t]*[,;]?")
 _REFUSED_FLAGS = ("allow_ragged_batch", "is_non_linear_format_io", "is_shape_tensor", "optional")
 _TUNING = ("metric_tags", "model_metrics", "model_warmup", "optimization", "response_cache")
 _THREADS = "intra_op_thread_count"
-# onnxruntime's own session keys have dots, and some change the arithmetic. These two concern only memory.
-_MEMORY_PARAMETERS = ("memory.enable_memory_arena_shrinkage", "session.use_device_allocator_for_initializers")
+# onnxruntime's own session keys have dots, and some change the arithmetic. These concern only memory and threads.
+_HARMLESS_PARAMETERS = (
+    *("memory.enable_memory_arena_shrinkage", "session.use_device_allocator_for_initializers"),
+    *("session.intra_op.allow_spinning", "session.inter_op.allow_spinning", "session.force_spinning_stop"),
+)
 _CHANGES_ARITHMETIC = re.compile("precision|fp16_enable|bf16_enable|int8_enable|tf32|plugin|sparsity")
 _FULL_PRECISION = ("", "0", "false", "fp32")
 
@@ -69,6 +74,7 @@ def read_config(path: Path, name: str) -> Config:
 def _parse(content: bytes) -> oip.ModelConfig:
     # Only a comment can be in another encoding. The parser would take a lone CR for part of one.
     text = "\n".join(content.decode("utf-8-sig", errors="replace").splitlines())
+    text = _EMPTY_LISTS.sub(lambda found: "\n" * found[0].count("\n"), text)
     try:
         return text_format.Parse(text, oip.ModelConfig())
     except RecursionError:
@@ -103,7 +109,7 @@ def _check_supported(message: oip.ModelConfig, name: str) -> None:
     if message.model_transaction_policy.decoupled:
         raise _refusal("model_transaction_policy.decoupled")
     for key in message.parameters:
-        if ("." in key and key not in _MEMORY_PARAMETERS) or _CHANGES_ARITHMETIC.search(key):
+        if ("." in key and key not in _HARMLESS_PARAMETERS) or _CHANGES_ARITHMETIC.search(key):
             raise _refusal(f"the parameter {key!r}")
     accelerators = message.optimization.execution_accelerators
     for accelerator in (*accelerators.gpu_execution_accelerator, *accelerators.cpu_execution_accelerator):

@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from offrun import CompileError
+
 HEAD_BYTES = 4096
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 class Format(NamedTuple):
@@ -16,6 +19,8 @@ class Format(NamedTuple):
 
 
 def _is_text(head: bytes) -> bool:
+    if head.startswith(_LFS_POINTER):  # It would pass for MLIR, whose parser names the wrong cause.
+        raise CompileError("the program is a Git LFS pointer, not the file that it stands for; run `git lfs pull`")
     return not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
 
 
