@@ -53,7 +53,9 @@ class Batching:
         if unknown := sorted(options.pad.keys() - program.inputs.names):
             raise InvalidArgument(f"pad names the input {unknown[0]!r}, but the inputs are {program.inputs}")
         # For each output, the dimension that each axis after the first is trimmed to, if any.
-        self._trimmed = [[axis if axis in self.buckets else "" for axis in spec.shape[1:]] for spec in self._outputs]
+        self._trimmed: list[list[int | str]] = [
+            [axis if axis in self.buckets else "" for axis in spec.shape[1:]] for spec in self._outputs
+        ]
         self.has_misnamed_axes = False
         self.pads = [_pad_value(spec, options.pad.get(spec.name, 0)) for spec in self._inputs]
         shapes = len(self.row_buckets) * math.prod(map(len, self.buckets.values()))
