@@ -115,6 +115,30 @@ def test_a_size_outside_its_dims_range_is_refused(torch, blocking, export):
             loaded(torch.zeros(size))
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_size_that_the_tracer_assumed_away_is_refused(torch, blocking, export, strict):
+    def forward(self, scale, batch):
+        return sum(part.sum() for part in batch["x"].split(4)) * (scale if len(batch["x"]) % 2 else -1)
+
+    axes = [None, {"x": {0: torch.export.Dim.AUTO}}]
+    exported = export(forward, 3, {"x": torch.ones(11)}, dynamic_shapes=axes, strict=strict)
+    loaded = blocking.compile(exported).load()
+    assert loaded(torch.ones(11))[0].item() == 33
+    for size in (12, 15):
+        with pytest.raises(offrun.InvalidArgument, match=r"exported for .*batch\.x\.shape\[0\]"):
+            loaded(torch.ones(size))
+
+
+def test_a_dims_multiple_and_its_minimum_of_two_are_checked(torch, blocking, export):
+    axes = [{0: 2 * torch.export.Dim("half")}, {0: torch.export.Dim("n", min=2)}]
+    exported = export(lambda self, x, y: x.sum() + y.sum(), torch.ones(8), torch.ones(3), dynamic_shapes=axes)
+    loaded = blocking.compile(exported).load()
+    assert loaded(torch.ones(6), torch.ones(2))[0].item() == 8
+    for sizes, words in [((7, 2), r"input x .* the form 2\*n"), ((6, 1), "input y .* 2 or more")]:
+        with pytest.raises(offrun.InvalidArgument, match=words):
+            loaded(*map(torch.ones, sizes))
+
+
 def test_control_flow_and_sizes_that_depend_on_data(torch, blocking, export):
     def forward(self, x):
         return torch.cond(x.sum() > 0, lambda x: x * 2, lambda x: -x, [x]), x.nonzero()

@@ -16,7 +16,8 @@ from typing import Any
 from .._errors import CompileError, Unsupported
 from .onnx_files import source_of_onnx
 from .source import Source
-from .torch_signature import SizeLimit, dim_names, input_names, output_names, size_limits
+from .torch_guards import enforce_guards
+from .torch_signature import dim_names, input_names, output_names
 
 # torch's tracer keeps its state in globals.
 _one_conversion = threading.Lock()
@@ -49,8 +50,7 @@ def source_of_torch_export(exported: Any) -> Source:
                 f"{len(model.graph.input)} and {len(model.graph.output)}; take and return only tensors"
             )
         _rename_dimensions(model.graph, dim_names(exported))
-        for limit in size_limits(exported):
-            _enforce(model.graph, limit)
+        enforce_guards(model.graph, exported)
         for node in model.graph.node:
             node.ClearField("metadata_props")  # Stack traces, with the user's paths and source code.
         source = source_of_onnx(model.SerializeToString(), path)
@@ -63,10 +63,18 @@ def source_of_torch_export(exported: Any) -> Source:
 def _convert(exported: Any) -> Any:
     import torch
 
+    from .torch_operators import decompositions, translations
+
     try:
         with _one_conversion, _quietly():
-            converted = torch.onnx.export(exported, verbose=False)
-    except torch.onnx.OnnxExporterError as error:
+            reduced = exported.run_decompositions(decompositions())
+            # Its optimizer takes 1e-8 for 0, and 0.999995 for 1. onnxruntime has one of its own.
+            converted = torch.onnx.export(
+                reduced, custom_translation_table=translations(), optimize=False, verbose=False
+            )
+    except Unsupported as error:  # The tracer has added a stack trace to its message.
+        raise Unsupported(str(error).partition("\n")[0]) from None
+    except Exception as error:  # The tracer's errors have no base of their own.
         cause = re.sub(r"\x1b\[\d+m", "", str(error.__cause__ or error))
         raise CompileError(f"torch could not convert the program to ONNX: {cause[:2000]}") from error
     # The exporter drops these writes without a word. They show only once it has decomposed the program.
@@ -97,23 +105,3 @@ def _rename_dimensions(graph: Any, names: Mapping[str, str]) -> None:
         for size in value.type.tensor_type.shape.dim:
             if size.dim_param:  # It may be an expression, such as "2*s17".
                 size.dim_param = re.sub(r"\w+", lambda symbol: names.get(symbol[0], symbol[0]), size.dim_param)
-
-
-def _enforce(graph: Any, limit: SizeLimit) -> None:
-    """Past its range a program may take a branch that was never traced, and the exporter removes torch's checks.
-
-    ONNX has no assertion, so this indexes out of bounds, in a node whose name is the message.
-    """
-    from onnx.helper import make_node
-
-    size, low, high, clipped, excess, index, result = (f"offrun/{limit.input}/{limit.axis}/{n}" for n in range(7))
-    checks = [
-        make_node("Shape", [graph.input[limit.input].name], [size], start=limit.axis, end=limit.axis + 1),
-        make_node("Constant", [], [low], value_int=limit.low),
-        make_node("Constant", [], [high], value_int=limit.high),
-        make_node("Clip", [size, low, high], [clipped]),
-        make_node("Sub", [size, clipped], [excess]),
-        make_node("Abs", [excess], [index]),
-        make_node("Gather", [size, index], [result], name=limit.message),
-    ]
-    graph.node.extend(checks)

@@ -1,31 +1,25 @@
-"""Reads the names and size limits of a `torch.export.ExportedProgram`, which torch's ONNX exporter loses."""
+"""Reads the names and dynamic sizes of a `torch.export.ExportedProgram`, which torch's ONNX exporter loses."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import Unsupported
 from .jax_export import dotted_name
 
-_NO_LIMIT = 2**63 - 1
-
-
-class SizeLimit(NamedTuple):
-    input: int
-    axis: int
-    low: int
-    high: int
-    message: str
-
 
 def input_names(exported: Any) -> list[str]:
-    """The names of `forward`'s arguments. A tensor inside one has a dotted path, such as `batch.ids`."""
+    return [name for name, _ in _tensors(exported, "input", leaf_names(exported))]
+
+
+def leaf_names(exported: Any) -> list[str]:
+    """The names of `forward`'s arguments. A value inside one has a dotted path, such as `batch.ids`."""
     arguments = exported.module_call_graph[0].signature.forward_arg_names or []
     names = []
     for kind, first, *rest in _paths(exported.call_spec.in_spec):
         if kind == "0":  # By position.
             first = arguments[int(first)] if int(first) < len(arguments) else f"input_{first}"
         names.append(".".join([first, *rest]))
-    return [name for name, _ in _tensors(exported, "input", names)]
+    return names
 
 
 def output_names(exported: Any) -> list[str]:
@@ -36,7 +30,7 @@ def output_names(exported: Any) -> list[str]:
 def dim_names(exported: Any) -> dict[str, str]:
     """The `Dim` behind each symbol. Only the tracer knows, so a program that was saved and loaded has none."""
     names: dict[str, str] = {}
-    for _, _, size in _dynamic_sizes(exported):
+    for _, _, size in dynamic_sizes(exported):
         tracer = size.node.shape_env
         given = getattr(tracer, "source_name_to_debug_name", {})
         for source in tracer.var_to_sources.get(size.node.expr, ()) if given else ():
@@ -45,21 +39,8 @@ def dim_names(exported: Any) -> dict[str, str]:
     return names
 
 
-def size_limits(exported: Any) -> Iterator[SizeLimit]:
-    inputs = input_names(exported)
-    for index, axis, size in _dynamic_sizes(exported):
-        if (bounds := exported.range_constraints.get(size.node.expr)) is None:
-            continue
-        # torch traces as if each size were at least 2, and yet takes 0 and 1.
-        low = int(bounds.lower) if bounds.lower > 2 else 0
-        high = int(bounds.upper) if bounds.upper < _NO_LIMIT else _NO_LIMIT
-        if low or high < _NO_LIMIT:
-            sizes = f"{low} to {high}" if high < _NO_LIMIT else f"{low} or more"
-            message = f"axis {axis} of input {inputs[index]} was exported for sizes of {sizes}"
-            yield SizeLimit(index, axis, low, high, message)
-
-
-def _dynamic_sizes(exported: Any) -> Iterator[tuple[int, int, Any]]:
+def dynamic_sizes(exported: Any) -> Iterator[tuple[int, int, Any]]:
+    """The input, the axis and the symbolic size of each."""
     for index, (_, value) in enumerate(_tensors(exported, "input", [""] * exported.call_spec.in_spec.num_leaves)):
         for axis, size in enumerate(getattr(value, "shape", ())):
             if not isinstance(size, int):
