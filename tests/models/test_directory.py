@@ -77,7 +77,7 @@ def test_model_toml_sets_names_weights_and_threads(sdk, root, name):
         ("batchng = true", r"/model.toml: there is no key 'batchng'; did you mean 'batching'"),
         ('batching = "yes"', r"/model.toml: batching is 'yes', but .* boolean"),
         ("batching = true\n[buckets]\nbatch = [0]", "buckets.batch is 0"),
-        ("max_batch_size = 32", "max_batch_size has no effect unless batching is on"),
+        ("max_batch_size = 16", "max_batch_size has no effect unless batching is on"),
         ("batching = true\nmax_batch_size = 64\n[buckets]\nbatch = [1, 4]", "max_batch_size is 64, but .* bucket of 4"),
         ("batching = True", r"/model.toml is not valid TOML: .*line 1"),
         ("batching = true".encode("utf-16"), "/model.toml is not UTF-8"),

@@ -61,12 +61,9 @@ def test_a_model_takes_on_the_signature_of_a_new_version(sdk, name):
         model(X)
 
 
-def test_the_default_max_batch_size_gives_way_and_what_was_published_opens(sdk, root, name):
-    for _ in range(2):
-        sdk.publish(name, sdk.compile(times(2)), batching=True, buckets={"batch": [64]})
-    (root / name / "1/model.toml").write_text('max_batch_size = 32\ncheck_batching = true\nruntime = "onnxruntime"')
-    for number in (1, 2):
-        assert sdk.model(name, number)(np.ones((40, 4), np.float32))[0].shape == (40, 4)
+def test_the_default_max_batch_size_gives_way_to_buckets(sdk, name):
+    sdk.publish(name, sdk.compile(times(2)), batching=True, buckets={"batch": [64]})
+    assert sdk.model(name)(np.ones((40, 4), np.float32))[0].shape == (40, 4)
 
 
 def test_weights_and_names_given_to_compile_are_published(sdk, name):

@@ -38,7 +38,7 @@ def source_of_onnx(data: bytes, path: Path) -> Source:
     """The model that was read from `path`, with the files that it names."""
     source = Source.of_bytes(data, "")  # No location is empty, so none can take the model's place.
     try:
-        locations = dict.fromkeys(_locations(memoryview(data), "model"))
+        locations = dict.fromkeys(external_locations(memoryview(data), "model"))
     except (DecodeError, ValueError, RecursionError):
         raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
     for location in dict.fromkeys(map(checked_location, locations)):
@@ -73,11 +73,11 @@ def _find(location: str, model: Path) -> Path:
     return found
 
 
-def _locations(message: memoryview, kind: str) -> Iterator[str]:
+def external_locations(message: memoryview, kind: str) -> Iterator[str]:
     if kind != "tensor":
         for number, value, *_ in fields(message):
             if number in _FIELDS[kind] and isinstance(value, memoryview):
-                yield from _locations(value, _FIELDS[kind][number])
+                yield from external_locations(value, _FIELDS[kind][number])
         return
     found = [field[:2] for field in fields(message) if field.number in (_EXTERNAL_DATA, _DATA_LOCATION)]
     if dict(found).get(_DATA_LOCATION) == _EXTERNAL:

@@ -19,6 +19,7 @@ class Plan(NamedTuple):
 class Loaded:
     def __init__(self, executable: Executable, devices: tuple[str, ...]) -> None:
         self.executable, self.devices = executable, devices
+        self.inputs = executable.inputs  # What its runs' arguments are checked against.
         self.stored_inputs: dict[int, Buffer] = {}
         self.weights: dict[int, Buffer] = {}
         self.stored_outputs: list[Buffer] | None = None

@@ -207,8 +207,7 @@ class Running:
 
     async def _prepare(self, run: _Run, exchange: Exchange) -> tuple[Instance, tasks_pb2.Run, list[Block]]:
         """Check the inputs' types, which are known only now, and get the code and the data to the device."""
-        executable = run.loaded.executable
-        inputs = executable.inputs
+        executable, inputs = run.loaded.executable, run.loaded.inputs
         shapes = []
         for row in run.rows:
             typed: list[Any] = [

@@ -14,13 +14,14 @@ from offrun._dtypes import DType, Shape
 from offrun._files import read_file
 
 _Count = Annotated[int, pydantic.Field(ge=1, le=1 << 30)]
+_DEFAULT_ROWS = 32
 
 
 class Options(pydantic.BaseModel, extra="forbid", strict=True, frozen=True):
     """The keys of `model.toml`."""
 
     batching: bool = False
-    max_batch_size: _Count = 32
+    max_batch_size: _Count = _DEFAULT_ROWS
     buckets: dict[str, Annotated[list[_Count], pydantic.Field(min_length=1)]] = {}
     pad: dict[str, int | float | bool] = {}
     check_batching: bool = True
@@ -38,10 +39,7 @@ class Options(pydantic.BaseModel, extra="forbid", strict=True, frozen=True):
     @property
     def insists_on_rows(self) -> bool:
         """Whether `max_batch_size` was chosen. Its default gives way to the program's first axis and to buckets."""
-        return "max_batch_size" in self.model_fields_set
-
-    def without_insisting(self) -> "Options":
-        return Options.model_construct(self.model_fields_set - {"max_batch_size"}, **dict(self))
+        return self.max_batch_size != _DEFAULT_ROWS
 
 
 class Declared(NamedTuple):

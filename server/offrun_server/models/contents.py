@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from offrun import InvalidArgument, TvmGraph, Unsupported
 from offrun._files import read_file
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX, is_mpsgraph_package
-from offrun._programs.onnx_files import _locations, checked_location, is_onnx, source_of_onnx
+from offrun._programs.onnx_files import checked_location, external_locations, is_onnx, source_of_onnx
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
 
@@ -31,9 +31,7 @@ def read_config(name: str, stored: Stored) -> Config:
         raise InvalidArgument(f"{path} is a symbolic link to a file that is missing")
     if path.name != TOML:
         return triton.read_config(path, name)
-    config = read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
-    # `publish` has accepted it, and may have written down a max_batch_size that nobody chose.
-    return Config(config.options.without_insisting()) if stored.published else config
+    return read_toml(path, f"{name}/{TOML}" if path.parent.name == name else f"{name}/{path.parent.name}/{TOML}")
 
 
 def read_source(stored: Stored, options: Options) -> Source:
@@ -65,7 +63,7 @@ def _read_program(stored: Stored, path: Path) -> Source:
         data = read_file(path)
         # Also those that are missing, so that the load is tried again when they come.
         with contextlib.suppress(DecodeError, ValueError, RecursionError):  # source_of_onnx reports the damage.
-            for location in set(_locations(memoryview(data), "model")):
+            for location in set(external_locations(memoryview(data), "model")):
                 stored.watch(path.parent / checked_location(location))
         return source_of_onnx(data, path)
     return read_program(path)

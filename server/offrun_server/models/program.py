@@ -1,6 +1,5 @@
 """A version's program, as a client of the engine that runs published models."""
 
-import copy
 import functools
 from collections.abc import Sequence
 
@@ -48,8 +47,7 @@ class Program:
 
     def unbind_names(self) -> None:
         loaded = self.lease.get(self._handle, Loaded, "loaded executable")
-        loaded.executable = copy.copy(loaded.executable)  # Other models of the same program share the original.
-        loaded.executable.inputs = loaded.executable.inputs.independent()
+        loaded.inputs = loaded.inputs.independent()
         self.names_bind = False
 
     def close(self) -> None:

@@ -67,8 +67,6 @@ def _options(request: pb.PublishRequest, runtime: str) -> Options:
     given: dict[str, Any] = {field.name: value for field, value in request.ListFields()}
     del given["name"]
     given.pop("executable", None)
-    if request.max_batch_size == Options().max_batch_size:  # The SDK sends its default too.
-        del given["max_batch_size"]
     if request.buckets:
         given["buckets"] = {axis: list(shape.sizes) for axis, shape in sorted(request.buckets.items())}
     if request.pad:
