@@ -18,15 +18,27 @@ from typing import IO
 
 LINUX = sys.platform == "linux"
 # Without seals a peer could shrink a region under us, and the next read of it would kill the process.
-SEALED_MEMORY = LINUX and hasattr(os, "memfd_create")
+SEALED_MEMORY = LINUX
+
+# Conda's Python is built against so old a libc that it has neither these nor `os.memfd_create`.
+_libc = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
+_F_SEAL_SEAL, _F_SEAL_SHRINK, _F_SEAL_GROW = 1, 2, 4
+
+
+def create_memfd(label: str) -> int:
+    if (descriptor := int(_libc.memfd_create(label.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 def create_shared_memory(size: int) -> int:
     """Return the descriptor of `size` zero bytes that have no name, so that a crash leaves nothing behind."""
     if SEALED_MEMORY:
-        descriptor = os.memfd_create("offrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        descriptor = create_memfd("offrun")
         os.ftruncate(descriptor, size)
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW | _F_SEAL_SEAL)
         return descriptor
     with tempfile.TemporaryFile() as file:
         file.truncate(size)
@@ -35,7 +47,7 @@ def create_shared_memory(size: int) -> int:
 
 def cannot_shrink(descriptor: int) -> bool:
     try:
-        return SEALED_MEMORY and bool(fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK)
+        return SEALED_MEMORY and bool(fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK)
     except OSError:
         return False
 
@@ -63,7 +75,7 @@ def library_file(label: str) -> Iterator[tuple[IO[bytes], str]]:
         with tempfile.NamedTemporaryFile(prefix=label) as named:
             yield named, named.name
         return
-    with open(os.memfd_create(label), "wb") as file:
+    with open(create_memfd(label), "wb") as file:
         count_in_binary = f"{next(_libraries):b}".replace("1", "./").replace("0", "/")
         yield file, f"/proc/self/fd/{count_in_binary}{file.fileno()}"
 
@@ -72,7 +84,7 @@ def die_with_parent() -> None:
     """Elsewhere a worker exits when its control socket closes, which needs the GIL."""
     if LINUX:
         set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        _libc.prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
@@ -135,7 +147,7 @@ WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tca
 
 
 def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if LINUX and "CS_GNU_LIBC_VERSION" in os.confstr_names else None
+    return _libc if LINUX and "CS_GNU_LIBC_VERSION" in os.confstr_names else None
 
 
 def keep_freed_memory() -> None:

@@ -142,7 +142,11 @@ def test_the_socket_takes_only_a_ticket(stream):
 
 @pytest.mark.skipif(not _platform.SEALED_MEMORY, reason="needs memfd seals")
 def test_a_region_must_be_sealed_and_hold_what_the_request_says(stream):
-    offer, sealed, unsealed = stream.welcome.same_host, _platform.create_shared_memory(4096), os.memfd_create("test")
+    offer, sealed, unsealed = (
+        stream.welcome.same_host,
+        _platform.create_shared_memory(4096),
+        _platform.create_memfd("test"),
+    )
     os.ftruncate(unsealed, 4096)
     assert ask_on_socket(offer, {"id": 3, "region": 16, **put(10)}, unsealed) is None
     assert ask_on_socket(offer, {"id": 4, "region": 4097, **put(11)}, sealed) is None
