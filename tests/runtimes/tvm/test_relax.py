@@ -11,6 +11,7 @@ import pytest
 import offrun
 from offrun._dtypes import all_codes
 from offrun_server.runtimes.tvm.relax_format import check_program
+from tests.support.servers import Server
 
 from .builders import floats, require_compiler, sum_graph, u64
 from .damage import count_refusals, damaged
@@ -177,3 +178,9 @@ def test_the_example_runs(native_server):
     printed = subprocess.check_output([sys.executable, example, native_server.address], text=True, timeout=100)
     assert "input 'x' is float32[5, 8]" in printed
     assert "match NumPy's" in printed
+
+
+def test_the_worker_leaves_an_installed_torch_alone(tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    with Server(tmp_path, env={"PYTHONPATH": str(tmp_path)}) as server, offrun.connect(server.address) as client:
+        assert client.put(np.arange(3), runtime="tvm").fetch().tolist() == [0, 1, 2]

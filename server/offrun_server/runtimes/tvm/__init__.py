@@ -1,5 +1,7 @@
 """The `tvm` runtime: graph-executor artifacts on offrun's own executor, and Relax libraries on TVM's VM."""
 
+import sys
+
 from offrun._programs.tvm import is_archive, is_elf
 
 from ...programs.formats import Format
@@ -13,6 +15,8 @@ def providers(settings: RuntimeSettings) -> list[Provider]:
 
 
 def _create() -> Runtime:
+    # TVM imports torch if it can, which would cost each worker and compiler seconds and hundreds of megabytes.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     from .runtime import TvmRuntime
 
     return TvmRuntime()
