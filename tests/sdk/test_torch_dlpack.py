@@ -2,6 +2,7 @@
 
 import gc
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -26,7 +27,7 @@ def torch():
 
 @pytest.mark.parametrize("name", DTYPES)
 def test_memory_is_shared_both_ways(torch, name):
-    array = np.array([[1, 2, 4], [8, 16, 32]]).astype(name)
+    array = np.array([[1, 2, 4], [8, 16, 32]]).astype(getattr(ml_dtypes, name, name))
     theirs = torch.from_dlpack(offrun.Tensor(array))
     assert (theirs.dtype, theirs.data_ptr()) == (getattr(torch, name), array.ctypes.data)
     assert theirs.tolist() == array.tolist()

@@ -139,6 +139,12 @@ def test_a_dims_multiple_and_its_minimum_of_two_are_checked(torch, blocking, exp
             loaded(*map(torch.ones, sizes))
 
 
+def test_chunks_of_a_dynamic_axis(torch, blocking, export):
+    axes = [{0: torch.export.Dim.AUTO}]
+    loaded = blocking.compile(export(lambda self, x: x.chunk(2), torch.ones(8), dynamic_shapes=axes)).load()
+    assert [each.tolist() for each in loaded(torch.arange(6.0))] == [[0, 1, 2], [3, 4, 5]]
+
+
 def test_control_flow_and_sizes_that_depend_on_data(torch, blocking, export):
     def forward(self, x):
         return torch.cond(x.sum() > 0, lambda x: x * 2, lambda x: -x, [x]), x.nonzero()

@@ -17,7 +17,7 @@ PAIRS = [[each] for each in EDGES], EDGES
 CASES = {
     "-(x * (x + 1e-8).log()).sum()": ([0.0, 0.5, 0.5],),
     "(z := x + 1).view(-1)[:2].mul_(3), z": (GRID,),
-    "F.scaled_dot_product_attention(*[x.expand(2, 2, 2, 3).transpose(1, 2)] * 3).transpose(1, 2).view(2, 2, 6)": (
+    "F.scaled_dot_product_attention(*[x.repeat(2, 2, 1, 1).transpose(1, 2)] * 3).transpose(1, 2).view(2, 2, 6)": (
         [[1.0, 2.0, 3.0], [0.5, 0.25, 1.0]],
     ),
     "x * 0.999995": ([1e6],),

@@ -29,7 +29,7 @@ def is_torch_archive(data: bytes) -> bool:
         return False
     try:
         names = zipfile.ZipFile(io.BytesIO(data)).namelist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+    except zipfile.BadZipFile, ValueError, NotImplementedError:
         return False
     return any(name.endswith(("/archive_format", "/data.pkl")) for name in names)
 
@@ -62,6 +62,7 @@ def source_of_torch_export(exported: Any) -> Source:
 
 def _convert(exported: Any) -> Any:
     import torch
+    from onnxscript import optimizer
 
     from .torch_operators import decompositions, translations
 
@@ -72,6 +73,9 @@ def _convert(exported: Any) -> Any:
             converted = torch.onnx.export(
                 reduced, custom_translation_table=translations(), optimize=False, verbose=False
             )
+            # Without this, onnxruntime does not see a convolution's bias as constant, and fuses nothing into it.
+            optimizer.fold_constants(converted.model)
+            optimizer.remove_unused_nodes(converted.model)
     except Unsupported as error:  # The tracer has added a stack trace to its message.
         raise Unsupported(str(error).partition("\n")[0]) from None
     except Exception as error:  # The tracer's errors have no base of their own.

@@ -30,7 +30,7 @@ def enforce_guards(graph: Any, exported: Any) -> None:
     for condition, message in (*_ranges(exported), *_guards(exported)):
         try:
             builder.require(condition, message)
-        except (KeyError, SyntaxError):
+        except KeyError, SyntaxError:
             raise Unsupported(f"{message}, which cannot be checked; export it with those sizes fixed") from None
 
 

@@ -203,7 +203,7 @@ def _atan2(op: Any, y: Any, x: Any) -> Any:
 def _angle(op: Any, z: Any) -> Any:
     if z.is_complex():
         return torch.atan2(*reversed(torch.view_as_real(z).unbind(-1)))
-    return torch.where(z.isnan(), math.nan, op(z))
+    return torch.atan2(torch.zeros_like(z), z) if z.is_floating_point() else op(z)
 
 
 # Digits.
