@@ -1,5 +1,5 @@
-# Any Debian-like image with Python 3.11 to 3.13 and its venv module.
-ARG BASE=python:3.11-slim
+# Any Debian-like image with Python 3.14 and its venv module.
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 # The package's extras, with commas: server, onnx, tvm, cuda. CUDA's libraries come as wheels, so any base will do.

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -73,7 +73,7 @@ protos: .venv/.test
 # The image's versions. It keeps those that still fit; ARGS=--upgrade takes the newest.
 lock: .venv/.deploy
 	echo hatchling | $(BIN)/uv pip compile --quiet pyproject.toml - --extra onnx --extra tvm --extra cuda --extra ray \
-		--universal --python-version 3.11 --only-binary :all: --no-annotate --custom-compile-command 'make lock' \
+		--universal --python-version $(shell cat .python-version) --only-binary :all: --no-annotate --custom-compile-command 'make lock' \
 		--output-file deploy/constraints.txt $(ARGS)
 
 clean:
@@ -99,3 +99,10 @@ $(BIN)/python:
 .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
+
+# tritonclient caps ml_dtypes below what JAX needs, though it works with it, so pip would take a very old release.
+.venv/tritonclient: | .venv/.test
+	$(BIN)/python -m pip install --quiet --no-deps 'tritonclient>=2.76'
+	touch $@
+
+.venv/.bench .venv/.deploy .venv/.fuzz test test-slow soak: | .venv/tritonclient

@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 TRITON_ENVIRONMENT = ROOT / ".venv-triton"
 TRITON_PYTHON = TRITON_ENVIRONMENT / "bin/python"
 TRITON_VERSION = "2.51"
+# Neither Triton's wheel nor MLServer runs on offrun's own Python.
+PEER_PYTHON = os.environ.get("PEER_PYTHON", "python3.11")
 # With NumPy 2 this Triton's outputs are empty.
 _TRITON_PACKAGES = [
     "nvidia-pytriton==0.7.0",
@@ -33,9 +35,9 @@ _STUB = "triton_python_backend_stub"
 def install_triton() -> None:
     if (_TRITON / "backends/python" / _STUB).exists():
         return
-    if sys.version_info[:2] != (3, 11):
-        sys.exit("Triton's wheel needs Python 3.11: remove .venv, and run `make bench PYTHON=python3.11`")
-    subprocess.run([sys.executable, "-m", "venv", TRITON_ENVIRONMENT], check=True)
+    if not shutil.which(PEER_PYTHON):
+        sys.exit(f"there is no {PEER_PYTHON}; set PEER_PYTHON to a Python 3.11, which Triton's wheel needs")
+    subprocess.run([PEER_PYTHON, "-m", "venv", TRITON_ENVIRONMENT], check=True)
     subprocess.run([TRITON_PYTHON, "-m", "pip", "install", "--quiet", *_TRITON_PACKAGES], check=True)
     shutil.copy(_TRITON / "python_backend_stubs/3.11" / _STUB, _TRITON / "backends/python")
 
@@ -123,9 +125,7 @@ def triton_server(folder: Path, ports: tuple[int, int] | None = None) -> Iterato
         *("--grpc-address=127.0.0.1", f"--grpc-port={grpc_port}"),
         *("--http-address=127.0.0.1", f"--http-port={http_port}"),
     ]
-    environment = {
-        "PYTHONHOME": sys.base_prefix,
-        "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib",
-    }
+    home = TRITON_PYTHON.resolve().parent.parent
+    environment = {"PYTHONHOME": str(home), "LD_LIBRARY_PATH": f"{home}/lib"}
     with running(command, http_port, folder / "triton.log", environment):
         yield f"127.0.0.1:{grpc_port}", f"127.0.0.1:{http_port}"

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class Setup(NamedTuple):
 def install_mlserver() -> None:
     if not (_MLSERVER / "bin/mlserver").exists():
         pip = [_MLSERVER / "bin/python", "-m", "pip", "install", "--quiet"]
-        subprocess.run([sys.executable, "-m", "venv", _MLSERVER], check=True)
+        subprocess.run([servers.PEER_PYTHON, "-m", "venv", _MLSERVER], check=True)
         subprocess.run([*pip, "--upgrade", "pip"], check=True)  # An old one cannot resolve its dependencies.
         subprocess.run([*pip, f"mlserver=={MLSERVER_VERSION}", "numpy==1.26.4", "pandas<3", "jax==0.7.1"], check=True)
 

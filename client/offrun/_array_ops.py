@@ -72,7 +72,7 @@ def as_movements(movements: Any) -> Array:
     """Return int64[n, 5], in memory of its own."""
     try:
         table = np.array(movements if hasattr(movements, "__array__") else list(movements))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         table = np.array(None)
     if table.shape == (0,):
         return np.empty((0, 5), np.int64)

@@ -1,17 +1,17 @@
 """The dtypes that offrun carries, and their DLPack codes."""
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ._errors import InvalidArgument
 from .v1 import tensor_pb2
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
-Types: TypeAlias = tuple[tuple[DType, Shape], ...]
+type Array = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
+type Shape = tuple[int, ...]
+type Types = tuple[tuple[DType, Shape], ...]
 
 NUMPY_CODES: dict[DType, int] = {
     **{np.dtype(f"i{size}"): 0 for size in (1, 2, 4, 8)},

@@ -36,7 +36,7 @@ class Prepared(NamedTuple):
     expected_bytes: int
 
     @classmethod
-    def of(cls, request: pb.Request) -> "Prepared":
+    def of(cls, request: pb.Request) -> Prepared:
         return cls(request.SerializeToString(), request.expected_bytes)
 
 
@@ -174,7 +174,7 @@ class Session:
         self._last_news = Call(next(self._numbers), *_NO_OP, NOTHING, self._add_news(pb.Request()))
         return self._last_news
 
-    def new_handle(self, kind: str) -> "Handle":
+    def new_handle(self, kind: str) -> Handle:
         number = self.dialer.last_handle = next(self._numbers)
         return Handle(self, number, kind)
 

@@ -90,7 +90,7 @@ class Specs:
         self._by_name = {name: index for index, name in enumerate(self.names)}
 
     @classmethod
-    def from_proto(cls, role: str, messages: Iterable[tensor_pb2.TensorSpec]) -> "Specs":
+    def from_proto(cls, role: str, messages: Iterable[tensor_pb2.TensorSpec]) -> Specs:
         return cls(role, map(spec_from_proto, messages))
 
     def __len__(self) -> int:
@@ -99,7 +99,7 @@ class Specs:
     def __str__(self) -> str:
         return _brief.repr([str(spec) for spec in self.required])
 
-    def independent(self, from_axis: int = 0) -> "Specs":
+    def independent(self, from_axis: int = 0) -> Specs:
         """Without the names that would make two sizes agree, on this axis and the later ones."""
         uses = collections.Counter(size for spec in self.specs for size in spec.shape if isinstance(size, str))
         shared = {name: ANY_SIZE for name, count in uses.items() if count > 1}

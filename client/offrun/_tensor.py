@@ -21,14 +21,14 @@ class Tensor:
         self._array = value if type(value) is np.ndarray and value.dtype in NUMPY_CODES else as_array(value)
 
     @classmethod
-    def from_dlpack(cls, producer: Any) -> "Tensor":
+    def from_dlpack(cls, producer: Any) -> Tensor:
         """Share the memory of anything that has `__dlpack__`."""
         if not hasattr(producer, "__dlpack__"):
             raise InvalidArgument(f"a {type(producer).__name__} has no __dlpack__ method")
         return cls(producer)
 
     @classmethod
-    def full(cls, shape: int | Iterable[int], fill: Any, dtype: Any = None) -> "Tensor":
+    def full(cls, shape: int | Iterable[int], fill: Any, dtype: Any = None) -> Tensor:
         """A tensor of one value. With no `dtype` it has the fill's own."""
         scalar = as_scalar(fill, dtype)
         kind = WeakTensor if dtype is None and is_weak(fill) else cls
@@ -59,15 +59,15 @@ class Tensor:
         """The elements, as nested Python lists."""
         return self._array.tolist()
 
-    def copy(self) -> "Tensor":
+    def copy(self) -> Tensor:
         """A compact, writable copy."""
         return type(self)(_array_ops.compact_copy(self._array))
 
-    def reshape(self, shape: int | Iterable[int]) -> "Tensor":
+    def reshape(self, shape: int | Iterable[int]) -> Tensor:
         """A copy with another shape. One size may be -1."""
         return type(self)(_array_ops.reshaped(self._array, _array_ops.as_sizes(shape)).copy())
 
-    def swap_axes(self, first: int, second: int) -> "Tensor":
+    def swap_axes(self, first: int, second: int) -> Tensor:
         """A copy with two axes exchanged."""
         return type(self)(_array_ops.with_axes_swapped(self._array, _array_ops.as_sizes((first, second)))).copy()
 

@@ -1,5 +1,5 @@
 # Build it from the repository's root.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 COPY pyproject.toml README.md LICENSE deploy/constraints.txt /src/

@@ -15,14 +15,17 @@ rm -r debs
 
 micromamba create --quiet --yes --prefix "$PWD/conda" --override-channels --channel conda-forge docker-compose kustomize
 
-# Apart, since it needs an older protobuf than offrun does. It cannot read the classes of a newer kubernetes.
-../.venv/bin/python -m venv kserve
+# Apart, since it needs an older Python and protobuf than offrun does. It cannot read a newer kubernetes' classes.
+"${PEER_PYTHON:-python3.11}" -m venv kserve
 kserve/bin/python -m pip install --quiet 'kserve==0.21.*' 'kubernetes<34'
 
 # In place of Docker Hub's python:slim, so that no image registry is needed.
 buildah() { command buildah --storage-driver vfs --root "$PWD/images" "$@"; }
 if ! buildah inspect --type image base > /dev/null 2>&1; then
-    debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm root > debootstrap.log
+    debootstrap --variant=minbase --include=ca-certificates bookworm root > debootstrap.log
+    rm -r root/usr/local
+    micromamba create --quiet --yes --prefix "$PWD/root/usr/local" --relocate-prefix /usr/local --always-copy \
+        --override-channels --channel conda-forge "python=$(cat ../.python-version)"
     rm -r root/var/cache/apt/archives/*.deb root/var/lib/apt/lists/*
     container=$(buildah from scratch)
     buildah add --quiet "$container" root /

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -52,7 +53,8 @@ def installed(request, name, install):
 
 def test_the_kserve_client(request, served):
     def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        # It does not run on offrun's own Python.
+        subprocess.run([os.environ.get("PEER_PYTHON", "python3.11"), "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", "kserve==0.21.0"], check=True)
 
     python = installed(request, "kserve", install) / "bin/python"

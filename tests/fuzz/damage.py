@@ -11,7 +11,7 @@ def damaged(data, chance):
     try:
         if chance.random() < 0.75:
             return json.dumps(_with_one_change(json.loads(data), chance)).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     start = chance.randint(0, len(data))
     end = min(start + chance.randint(1, 64), len(data))

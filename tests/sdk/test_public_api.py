@@ -26,6 +26,11 @@ def test_both_clients_open_with_the_same_arguments():
         assert blocking.parameters == asynchronous.parameters
 
 
+def test_signatures_can_be_read_although_they_name_classes_that_are_imported_late():
+    assert "static_argnums" in inspect.signature(offrun.Client.jit).parameters
+    assert "callables" in inspect.signature(offrun.CompileOptions).parameters
+
+
 def test_a_type_checker_sees_each_clients_own_types(request, tmp_path):
     usage = shutil.copy(request.path.with_name("typed_usage.py"), tmp_path)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", usage]

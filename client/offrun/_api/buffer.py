@@ -57,12 +57,12 @@ class Buffer(Owned[Mode]):
         return (await fetch_all(self._session, [self]))[0]
 
     @operation
-    async def copy(self, device: str | None = None) -> "Buffer[Mode]":
+    async def copy(self, device: str | None = None) -> Buffer[Mode]:
         """A copy, on this device or another."""
         return await self._derive(pb.DeriveRequest(device=device))
 
     @operation
-    async def reshape(self, shape: int | Iterable[int]) -> "Buffer[Mode]":
+    async def reshape(self, shape: int | Iterable[int]) -> Buffer[Mode]:
         """A copy with another shape. One size may be -1."""
         sizes = _array_ops.as_sizes(shape)
         if self._key_impl is not None and sizes[-1:] != self.shape[-1:]:
@@ -70,7 +70,7 @@ class Buffer(Owned[Mode]):
         return await self._derive(pb.DeriveRequest(reshape=pb.Shape(sizes=sizes)))
 
     @operation
-    async def swap_axes(self, first: int, second: int) -> "Buffer[Mode]":
+    async def swap_axes(self, first: int, second: int) -> Buffer[Mode]:
         """A copy with two axes exchanged."""
         axes = _array_ops.as_sizes((first, second))
         if self._key_impl is not None and {-1, len(self.shape) - 1}.intersection(axes):
@@ -91,7 +91,7 @@ class Buffer(Owned[Mode]):
             field.CopyFrom(tensor)
         await self._session.ask(pb.Request(move_data=request), payload, timeout=self._session.timeout)
 
-    async def _derive(self, request: pb.DeriveRequest) -> "Buffer[Mode]":
+    async def _derive(self, request: pb.DeriveRequest) -> Buffer[Mode]:
         request.source = self._within(self._session)
         made = await derive(self._session, request)
         made._weak_type, made._key_impl = self._weak_type, self._key_impl
@@ -162,7 +162,7 @@ class Arguments:
     def types(self) -> Types:
         return tuple([(value.dtype, value.shape) for value in self.values])
 
-    def check(self) -> "Arguments":
+    def check(self) -> Arguments:
         pairs = zip(self.indices, self.values, strict=True)
         self._inputs.check((index, value.dtype, value.shape) for index, value in pairs)
         return self

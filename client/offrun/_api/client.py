@@ -70,7 +70,7 @@ class Client(Remote[Mode]):
         options: CompileOptions | None = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
-    ) -> "Executable[Mode]":
+    ) -> Executable[Mode]:
         """Compile a program: text, bytes, a `Path`, a `jax.export.Exported` or a `torch.export.ExportedProgram`.
 
         `params` are weights for named or numbered inputs, as a mapping or a `.safetensors` or `.npz` path. They stop
@@ -121,7 +121,7 @@ class Client(Remote[Mode]):
     @operation
     async def full(
         self, shape: int | Iterable[int], fill: Any, dtype: Any = None, device: str | None = None
-    ) -> "Buffer[Mode]":
+    ) -> Buffer[Mode]:
         """A buffer of one value, made on the server. With no `dtype` it has the fill's own."""
         payload = Payload([as_scalar(fill, dtype)])
         sizes = pb.Shape(sizes=checked_shape(shape))
@@ -139,7 +139,7 @@ class Client(Remote[Mode]):
         device: str | None = None,
         fetch: bool = True,
         runtime: str | None = None,
-    ) -> "JitFunction[Mode]":
+    ) -> "JitFunction[Mode]":  # noqa: UP037 - or inspect.signature fails, as it is imported late.
         """Like `jax.jit`, but the function is traced here and runs on the server. It needs JAX on this side.
 
         With `fetch=False` a call does not wait, and returns a pytree of `Buffer`s.
@@ -152,7 +152,7 @@ class Client(Remote[Mode]):
     async def publish(
         self,
         name: str,
-        executable: "Executable[Mode]",
+        executable: Executable[Mode],
         batching: bool = False,
         max_batch_size: int = 32,
         buckets: Mapping[str, Iterable[int]] | None = None,
@@ -191,7 +191,7 @@ class Client(Remote[Mode]):
         self._replicas.note_change(name)
 
     @operation
-    async def model(self, name: str, version: int | None = None) -> "Model[Mode]":
+    async def model(self, name: str, version: int | None = None) -> Model[Mode]:
         """A published model, once it has loaded. With no `version` it follows the newest."""
         model: Model[Mode] = Model(self._session, model_request(name, version), self._replicas)
         await model._refresh()
@@ -205,7 +205,7 @@ class Client(Remote[Mode]):
         return [read_model_info(info) for info in call.result().models.models]
 
     @operation
-    async def create_context(self, runtime: str | None = None) -> "ExecuteContext[Mode]":
+    async def create_context(self, runtime: str | None = None) -> ExecuteContext[Mode]:
         """Make a PJRT execute context for `Execution.context`. Only C API plugins have them."""
         handle = self._session.new_handle("context")
         request = pb.Request(create_context=pb.CreateContextRequest(runtime=runtime, context=handle.number))
@@ -235,14 +235,14 @@ class Client(Remote[Mode]):
         finally:
             await self._replicas.close()
 
-    def __enter__(self: "Client[Blocking]") -> "Client[Blocking]":
+    def __enter__(self: Client[Blocking]) -> Client[Blocking]:
         return self
 
-    def __exit__(self: "Client[Blocking]", *exception: object) -> None:
+    def __exit__(self: Client[Blocking], *exception: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self: "Client[Async]", *exception: object) -> None:
+    async def __aexit__(self: Client[Async], *exception: object) -> None:
         await self.close()

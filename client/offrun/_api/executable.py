@@ -49,7 +49,7 @@ class Executable(Owned[Mode]):
         return self._outputs.specs
 
     @operation
-    async def load(self, device: str | None = None) -> "LoadedExecutable[Mode]":
+    async def load(self, device: str | None = None) -> LoadedExecutable[Mode]:
         """Put it on a device, such as `"cpu:1"` or `"cuda:0"`. None is the runtime's best."""
         return await self._load(device)
 
@@ -60,7 +60,7 @@ class Executable(Owned[Mode]):
         return LoadedExecutable(handle, self._inputs, self._outputs, tuple(call.result().load.devices))
 
     @operation
-    async def specialize(self, /, *args: Any, **kwargs: Any) -> "Executable[Mode]":
+    async def specialize(self, /, *args: Any, **kwargs: Any) -> Executable[Mode]:
         """Compile ahead for some input shapes, so that the first such call need not. Returns this executable.
 
         Inputs go as in a call. Each is a shape, or anything with a `shape` and a `dtype`.

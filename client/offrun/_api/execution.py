@@ -71,7 +71,7 @@ class Execution(Remote[Mode]):
             for row in _rows(inputs, len(target.devices))
         ]
 
-    def launch_id(self, launch_id: int) -> "Execution[Mode]":
+    def launch_id(self, launch_id: int) -> Execution[Mode]:
         """Tag the run, so that PJRT can match the launches of a program that spans devices."""
         if not (hasattr(launch_id, "__index__") and -(2**31) <= launch_id < 2**31):
             raise InvalidArgument(f"launch_id is {launch_id!r}, but must be a 32-bit integer")
@@ -79,13 +79,13 @@ class Execution(Remote[Mode]):
         changed._options.launch_id = operator.index(launch_id)
         return changed
 
-    def non_donatable_input_indices(self, indices: Iterable[int | str]) -> "Execution[Mode]":
+    def non_donatable_input_indices(self, indices: Iterable[int | str]) -> Execution[Mode]:
         """Keep these inputs usable, although the program marks them as donated."""
         changed = self._copy()
         changed._options.non_donatable_input_indices[:] = map(self._target.inputs.index, indices)
         return changed
 
-    def context(self, context: ExecuteContext[Mode]) -> "Execution[Mode]":
+    def context(self, context: ExecuteContext[Mode]) -> Execution[Mode]:
         """Run with an execute context."""
         if not isinstance(context, ExecuteContext):
             raise InvalidArgument(f"context is a {type(context).__name__}; make one with client.create_context()")
@@ -93,20 +93,20 @@ class Execution(Remote[Mode]):
         changed._context = context
         return changed
 
-    def run(self: "Execution[Async]") -> "Coroutine[Any, Any, list[list[Buffer[Async]]]]":
+    def run(self: Execution[Async]) -> Coroutine[Any, Any, list[list[Buffer[Async]]]]:
         """Run, and return once every device has finished. For the async client."""
         if not isinstance(self._session.driver, AsyncDriver):
             raise InvalidArgument("run is for the async client; on the blocking one use run_sync()")
         return self._run()
 
-    def run_sync(self: "Execution[Blocking]") -> "list[list[Buffer[Blocking]]]":
+    def run_sync(self: Execution[Blocking]) -> list[list[Buffer[Blocking]]]:
         """Run, and return once every device has finished. For the blocking client."""
         if isinstance(self._session.driver, AsyncDriver):
             raise InvalidArgument("run_sync would block the event loop; on the async client use `await run()`")
         return self._session.driver.run(self._run())  # type: ignore[no-any-return]
 
     @operation
-    async def submit(self) -> "list[list[Buffer[Mode]]]":
+    async def submit(self) -> list[list[Buffer[Mode]]]:
         """Start the run, and return its buffers at once. If it fails, whatever uses them gets the error."""
         return await self._submit()
 
@@ -166,7 +166,7 @@ class Execution(Remote[Mode]):
             for row, device in zip(handles, self._target.devices, strict=True)
         ]
 
-    def _copy(self) -> "Execution[Mode]":
+    def _copy(self) -> Execution[Mode]:
         changed = copy.copy(self)
         changed._options = copy.copy(self._options)
         return changed

@@ -61,7 +61,7 @@ class JitFunction(Remote[Mode]):
 
     def __init__(
         self,
-        client: "Client[Mode]",
+        client: Client[Mode],
         fn: Callable[..., Any],
         static_argnums: int | Sequence[int] | None,
         static_argnames: str | Iterable[str] | None,

@@ -109,7 +109,7 @@ def model_request(name: str, version: int | None) -> pb.ModelRequest:
         if version is not None and (isinstance(version, bool) or operator.index(version) < 1):
             raise ValueError
         return pb.ModelRequest(name=name + "", version=version)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InvalidArgument(
             f"the model is {name!r} version {version!r}, but must be a string and a number from 1, or None"
         ) from None

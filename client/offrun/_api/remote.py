@@ -2,9 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, cast, overload
-
-from typing_extensions import TypeVar
+from typing import Any, Concatenate, Generic, Protocol, TypeVar, cast, overload
 
 from .._session import Handle, Session
 
@@ -18,22 +16,20 @@ class Async:
 
 
 Mode = TypeVar("Mode", default=Blocking)
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Remote(Generic[Mode]):
     _session: Session
 
 
-class Operation(Protocol[P, T]):  # type: ignore[misc]
+class Operation[**P, T](Protocol):
     @overload
     def __get__(self, instance: Remote[Blocking], owner: Any) -> Callable[P, T]: ...
     @overload
     def __get__(self, instance: Remote[Async], owner: Any) -> Callable[P, Coroutine[Any, Any, T]]: ...
 
 
-def operation(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Operation[P, T]:
+def operation[**P, T](method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Operation[P, T]:
     @functools.wraps(method)
     def driven(self: Remote[Any], /, *args: Any, **kwargs: Any) -> Any:
         return self._session.driver.run(method(self, *args, **kwargs))

@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Container, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from .._errors import Error, InvalidArgument, Unavailable
 from .._wire.polling import Forecast
@@ -17,13 +17,11 @@ from .lane import BATCH, Call, Lane, Shared
 from .link import Link
 from .socket_link import SocketLink
 
-T = TypeVar("T")
-
 # A lone call on the same host may hold the loop this long for its reply, which saves it two turns of the loop.
 _POLL_SECONDS = 150e-6
 
 
-async def offload(work: Callable[[], T], discard: Callable[[T], object] = lambda result: None) -> T:
+async def offload[T](work: Callable[[], T], discard: Callable[[T], object] = lambda result: None) -> T:
     """Run `work` on a thread of its own, as a long call would starve a pool. A cancelled one's result is discarded."""
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
     outcome.set_running_or_notify_cancel()
@@ -75,7 +73,7 @@ class AsyncDriver:
         self._thread = threading.get_ident()
 
     @staticmethod
-    def run(work: Coroutine[Any, Any, T]) -> Any:
+    def run[T](work: Coroutine[Any, Any, T]) -> Any:
         return work
 
     async def connect(self, since: float | None = None) -> None:
@@ -111,7 +109,7 @@ class AsyncDriver:
         self._fail_waiting(Unavailable("the client is closed"))
 
     @staticmethod
-    async def offload(work: Callable[[], T]) -> T:
+    async def offload[T](work: Callable[[], T]) -> T:
         return await offload(work)
 
     def post(self, call: Call) -> None:

@@ -6,13 +6,11 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from .._errors import Error, Unavailable
 from .lane import BATCH, Call, Lane, Shared
 from .link import BlockingLink
-
-T = TypeVar("T")
 
 _MAX_BULK_LANES = 16
 
@@ -171,7 +169,7 @@ class BlockingDriver:
         self._bulk = BulkLanes(shared)
 
     @staticmethod
-    def run(work: Coroutine[Any, Any, T]) -> Any:
+    def run[T](work: Coroutine[Any, Any, T]) -> Any:
         try:
             work.send(None)
         except StopIteration as finished:
@@ -185,7 +183,7 @@ class BlockingDriver:
         self.lane.attach(self.lane.shared.dialer.open(self.lane.number))
 
     @staticmethod
-    async def offload(work: Callable[[], T]) -> T:
+    async def offload[T](work: Callable[[], T]) -> T:
         return work()
 
     def post(self, call: Call) -> None:

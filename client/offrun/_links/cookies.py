@@ -1,9 +1,9 @@
 """A proxy before several servers names its choice in a cookie, and sends there whoever echoes it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-Metadata: TypeAlias = tuple[tuple[str, str], ...]
+type Metadata = tuple[tuple[str, str], ...]
 
 
 def cookies_in(headers: Iterable[tuple[str, Any]] | None) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import grpc
 
@@ -11,8 +11,8 @@ from .._errors import InvalidArgument
 from .._files import read_file
 from .._wire.messages import GRPC_OPTIONS
 
-_File: TypeAlias = str | os.PathLike[str]
-Tls: TypeAlias = bool | _File | tuple[bool | _File, _File, _File] | grpc.ChannelCredentials | None
+type _File = str | os.PathLike[str]
+type Tls = bool | _File | tuple[bool | _File, _File, _File] | grpc.ChannelCredentials | None
 
 _CHANNEL_OPTIONS = [
     *GRPC_OPTIONS,

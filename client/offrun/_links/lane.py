@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .._dtypes import Array
 from .._errors import DeadlineExceeded, Error, Unavailable, error_for, error_to_proto
@@ -17,8 +17,6 @@ from .._wire.tensors import NOTHING, Payload, aligned_copy
 from ..v1 import execution_pb2 as pb
 from .dialer import Dialer
 from .link import Link, Replies
-
-L = TypeVar("L", bound=Link)
 
 # A call that moves this much gets a lane to itself.
 BULK_BYTES = 4 << 20
@@ -114,7 +112,7 @@ def own_memory(attachment: Any) -> Array:
     return attachment.memory
 
 
-class Lane(Generic[L]):
+class Lane[L: Link]:
     """Keeps the books. Subclasses add the waiting."""
 
     def __init__(self, shared: Shared) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
@@ -12,7 +12,7 @@ from .._wire.regions import Segment
 from .._wire.tensors import allocate
 from ..v1 import execution_pb2 as pb
 
-Replies: TypeAlias = list[tuple[pb.Response, Any]]
+type Replies = list[tuple[pb.Response, Any]]
 
 
 class Link(Protocol):

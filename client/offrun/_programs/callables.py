@@ -24,6 +24,6 @@ def take_callables(source: Source) -> dict[str, Source]:
         try:
             request = pb.CompileRequest.FromString(source.files.pop(_REQUEST + name).tobytes())
             callables[name] = Source.from_request(request, np.ascontiguousarray(source.files.pop(_ATTACHMENT + name)))
-        except (KeyError, DecodeError):
+        except KeyError, DecodeError:
             raise InvalidArgument(f"the callable {name!r} must be a CompileRequest and its attachment") from None
     return callables

@@ -39,7 +39,7 @@ def source_of_onnx(data: bytes, path: Path) -> Source:
     source = Source.of_bytes(data, "")  # No location is empty, so none can take the model's place.
     try:
         locations = dict.fromkeys(external_locations(memoryview(data), "model"))
-    except (DecodeError, ValueError, RecursionError):
+    except DecodeError, ValueError, RecursionError:
         raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
     for location in dict.fromkeys(map(checked_location, locations)):
         source.files[location] = np.frombuffer(read_file(_find(location, path)), np.uint8)

@@ -26,7 +26,8 @@ class CompileOptions:
     fast_math: bool = False
     replicas: int | None = None
     runtime_options: Mapping[str, str | int | float | bool] = dataclasses.field(default_factory=dict)
-    callables: Mapping[str, "Executable[Any]"] = dataclasses.field(default_factory=dict)
+    # Quoted, or inspect.signature fails on the name.
+    callables: Mapping[str, "Executable[Any]"] = dataclasses.field(default_factory=dict)  # noqa: UP037
 
     def __post_init__(self) -> None:
         if self.optimization_level not in (None, 0, 1, 2, 3):

@@ -80,7 +80,7 @@ def read_package(data: bytes, origin: str) -> Source:
                 source.params[weight["input"]] = flat.reshape(checked_shape(weight["shape"]))
             json_format.ParseDict(manifest["settings"], source.settings)
             source.to_request()  # Which finds a name or a position that the wire cannot carry.
-    except (Unsupported, MemoryError):
+    except Unsupported, MemoryError:
         raise
     except Exception as error:  # zipfile, json and protobuf each have many ways to report damage.
         raise InvalidArgument(f"{origin} is a damaged package: {error}") from None

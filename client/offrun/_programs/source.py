@@ -25,11 +25,11 @@ class Source:
     package_inputs: list[str] | None = None  # The names in a package's signature, which leaves out its weights.
 
     @classmethod
-    def of_bytes(cls, data: bytes | bytearray | memoryview, name: str = "program") -> "Source":
+    def of_bytes(cls, data: bytes | bytearray | memoryview, name: str = "program") -> Source:
         return cls({name: np.frombuffer(data, np.uint8)})
 
     @classmethod
-    def from_request(cls, request: pb.CompileRequest, memory: Array | bytes) -> "Source":
+    def from_request(cls, request: pb.CompileRequest, memory: Array | bytes) -> Source:
         files = {
             value.name: read_layout(value.tensor, len(memory), f"file {value.name!r}").view(memory)
             for value in request.program.files
@@ -64,7 +64,7 @@ class Source:
         options: CompileOptions | None,
         input_names: Sequence[str] | None,
         output_names: Sequence[str] | None,
-    ) -> "Source":
+    ) -> Source:
         """Apply `compile`'s arguments over what a package has saved."""
         if runtime is not None:
             self.settings.runtime = runtime

@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,7 +20,7 @@ from .._trees import flatten_names
 from .tvm_params import is_params, parse_params
 from .zips import open_zip
 
-Params: TypeAlias = Mapping[Any, Any] | str | os.PathLike[str]
+type Params = Mapping[Any, Any] | str | os.PathLike[str]
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 _NPY_HEADER_BYTES = 1 << 14  # NumPy refuses a longer one.

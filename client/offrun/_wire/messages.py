@@ -4,7 +4,7 @@ import functools
 import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -37,11 +37,11 @@ class Lent(NamedTuple):
     size: int
 
 
-Data: TypeAlias = bytes | memoryview
-Attachment: TypeAlias = bytes | Region
+type Data = bytes | memoryview
+type Attachment = bytes | Region
 # An item's id, its other fields serialized, and its attachment.
-Parcel: TypeAlias = tuple[int, bytes, Attachment | Payload | Lent]
-Message: TypeAlias = tuple[bytes, Sequence[Region]]
+type Parcel = tuple[int, bytes, Attachment | Payload | Lent]
+type Message = tuple[bytes, Sequence[Region]]
 
 # Field numbers, which are the same in every kind of message and item.
 _ITEMS, _CHUNK, _INLINE = 1, 2, 7

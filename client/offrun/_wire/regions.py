@@ -30,7 +30,7 @@ class Segment:
         self._mapped: tuple[mmap.mmap, int] | None = None
 
     @classmethod
-    def create(cls, size: int) -> "Segment":
+    def create(cls, size: int) -> Segment:
         return cls(_platform.create_shared_memory(_capacity_for(size)))
 
     def fill(self, pieces: Iterable[memoryview]) -> None:
@@ -67,7 +67,7 @@ class Region:
 
     __slots__ = ("__weakref__", "pool", "size")
 
-    def __init__(self, segment: Segment, size: int, pool: "RegionPool | None" = None) -> None:
+    def __init__(self, segment: Segment, size: int, pool: RegionPool | None = None) -> None:
         self.segment = segment
         self.size = size
         self.pool = pool

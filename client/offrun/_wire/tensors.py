@@ -112,7 +112,7 @@ class Payload:
         self.shareable = True  # Whether it may go in shared memory.
 
     @classmethod
-    def of_bytes(cls, data: bytes | Array) -> "Payload":
+    def of_bytes(cls, data: bytes | Array) -> Payload:
         return cls([np.frombuffer(data, np.uint8)])
 
     def values(self, keys: Iterable[str | int]) -> list[tensor_pb2.Value]:

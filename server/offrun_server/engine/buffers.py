@@ -31,7 +31,7 @@ class Block(Resident):
         super().__init__(worker)
         self.device = device
 
-    def set_type(self, layout: Layout, tenant: Tenant | None) -> "Block":
+    def set_type(self, layout: Layout, tenant: Tenant | None) -> Block:
         self.dtype, self.shape = layout.dtype, layout.shape
         self.charge(tenant, layout.nbytes)
         return self
@@ -63,7 +63,7 @@ class Buffer:
     def fill(self, block: Block) -> None:
         self._home, self._copies, self.shared = block, {}, False
 
-    def share(self, source: "Buffer") -> None:
+    def share(self, source: Buffer) -> None:
         """Take the source's present contents, or its failure. With no copy, since weights may fill half a device."""
         self._home, self._copies, self._failure = source._home, source._copies, source._failure
         self.shared = source.shared = True

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Coroutine, Iterator, Sized
-from typing import Any, TypeAlias
+from typing import Any
 
 import anyio.to_thread
 
@@ -20,7 +20,7 @@ from .leases import Lease
 
 # A handler looks up its handles and takes its turns at once, so that requests take effect in the order of their
 # arrival. It returns whatever is left to do.
-Rest: TypeAlias = Coroutine[Any, Any, None] | None
+type Rest = Coroutine[Any, Any, None] | None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from offrun import Error, ResourceExhausted, Unavailable, Unsupported, __version__
 from offrun._limits import Limits
@@ -34,7 +34,7 @@ log = logging.getLogger("offrun")
 # For requests made in this process: above any id that a stream on the same lease would use.
 request_ids = itertools.count(1 << 63)
 
-Handler: TypeAlias = Callable[[Exchange], Rest]
+type Handler = Callable[[Exchange], Rest]
 
 
 class Engine:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from offrun import DeadlineExceeded, Error
 from offrun._errors import error_to_proto
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .leases import Lease
 
 # Gets the request's id, the serialized response, its attachment, and the attachment that came with the request.
-Sink: TypeAlias = Callable[[int, bytes, Attachment, Attachment], None]
+type Sink = Callable[[int, bytes, Attachment, Attachment], None]
 
 
 class Exchange:
@@ -23,7 +23,7 @@ class Exchange:
 
     __slots__ = ("_answer", "_lent", "_size", "_timer", "abandoned", "attachment", "id", "lease", "request", "sink")
 
-    def __init__(self, lease: "Lease", request: pb.Request, attachment: Attachment, sink: Sink) -> None:
+    def __init__(self, lease: Lease, request: pb.Request, attachment: Attachment, sink: Sink) -> None:
         self.lease, self.request, self.attachment = lease, request, attachment
         self.sink: Sink | None = sink
         self.abandoned = False
@@ -42,7 +42,7 @@ class Exchange:
         return self._answer is not None
 
     @property
-    def tenant(self) -> "Lease":
+    def tenant(self) -> Lease:
         return self.lease
 
     def answer(self, response: pb.Response | bytes, attachment: Attachment = b"") -> None:

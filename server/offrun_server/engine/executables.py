@@ -28,7 +28,7 @@ class _Variant:
     built: tasks_pb2.Built
     # Dropped once loaded: for another device or after a crash it comes from the compile cache.
     artifact: Attachment | None
-    instances: Once["Instance"] = dataclasses.field(default_factory=lambda: Once(16))
+    instances: Once[Instance] = dataclasses.field(default_factory=lambda: Once(16))
 
 
 class Instance(Resident):

@@ -43,6 +43,6 @@ def _joined(first: Attachment, second: Attachment) -> Attachment:
     if not len(second):
         return first
     region = Region(Segment.create(len(first) + len(second)), len(first) + len(second))
-    region.memory[: len(first)] = memoryview(memory_of(first))  # type: ignore[arg-type]
-    region.memory[len(first) :] = memoryview(memory_of(second))  # type: ignore[arg-type]
+    region.memory[: len(first)] = memoryview(memory_of(first))
+    region.memory[len(first) :] = memoryview(memory_of(second))
     return region

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import secrets
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted, Unavailable
 from offrun._limits import Limits
@@ -12,8 +11,6 @@ from offrun._limits import Limits
 from ..workers.tenants import Tenant
 from .exchange import Exchange
 from .roles import Role
-
-T = TypeVar("T")
 
 UNARY_SECONDS = 600.0
 _MAX_REFUSED = 65536
@@ -24,7 +21,7 @@ _server_handles = itertools.count(_FIRST_SERVER_HANDLE)
 
 
 class Lease(Tenant):
-    def __init__(self, lease_id: str, role: Role, limits: Limits, on_end: Callable[["Lease"], None]) -> None:
+    def __init__(self, lease_id: str, role: Role, limits: Limits, on_end: Callable[[Lease], None]) -> None:
         super().__init__()
         self.id = lease_id
         self.role = role  # That of the token which opened it, and so of its same-host ticket.
@@ -62,7 +59,7 @@ class Lease(Tenant):
         for number in list(itertools.islice(self._refused, max(len(self._refused) - _MAX_REFUSED, 0))):
             del self._refused[number]
 
-    def get(self, number: int, kind: type[T], noun: str) -> T:
+    def get[T](self, number: int, kind: type[T], noun: str) -> T:
         thing = self._handles.get(number)
         if isinstance(thing, kind):
             return thing

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
 
 from offrun import DeadlineExceeded, Error
 from offrun._errors import error_for
@@ -10,10 +9,8 @@ from offrun.v1 import execution_pb2 as pb
 
 from ..workers.tenants import Requester, Tenant
 
-T = TypeVar("T")
 
-
-class _Work(Generic[T]):
+class _Work[T]:
     """It stands for all who wait for it, and is abandoned once they all are."""
 
     def __init__(self, first: Requester) -> None:
@@ -26,7 +23,7 @@ class _Work(Generic[T]):
         return all(requester.abandoned for requester in reversed(self.waiting))
 
 
-class Once(Generic[T]):
+class Once[T]:
     """Remembers the `limit` results used last. Callers that ask for one key at one time share the work."""
 
     def __init__(self, limit: int) -> None:

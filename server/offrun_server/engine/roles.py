@@ -12,7 +12,7 @@ class Role(enum.IntEnum):
     RUN = 2  # Also compile and run programs.
     PUBLISH = 3  # Also publish, load and unload models.
 
-    def require(self, needed: "Role", action: str) -> None:
+    def require(self, needed: Role, action: str) -> None:
         if self < needed:
             raise PermissionDenied(
                 f"{action} needs a token with the role {needed.name.lower()!r}, but this one has {self.name.lower()!r}"

@@ -4,15 +4,13 @@ An empty submessage is two bytes on the wire and a hundred in memory, so a messa
 gigabytes before any check had seen it. protobuf has no limit of its own for this.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from offrun import InvalidArgument, ResourceExhausted
 from offrun._wire.fields import fields
-
-M = TypeVar("M", bound=Message)
 
 MAX_STRUCTURE_BYTES = 8 << 20
 # The least that a field counts for, which bounds the time that counting takes.
@@ -29,7 +27,7 @@ _PLAIN = (
 )
 
 
-def parse(kind: type[M], message: bytes) -> M:
+def parse[M: Message](kind: type[M], message: bytes) -> M:
     try:
         if len(message) > MAX_STRUCTURE_BYTES and _room_after(kind.DESCRIPTOR, memoryview(message)) < 0:
             raise ResourceExhausted(

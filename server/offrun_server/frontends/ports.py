@@ -12,7 +12,7 @@ def bind(settings: Settings, port: int, protocol: str) -> socket.socket:
         # IPv4 first, where a name has both.
         family, *_, address = min(socket.getaddrinfo(settings.host.strip("[]"), port, type=socket.SOCK_STREAM))
         return socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise cannot_listen(settings, port, protocol) from None
 
 

@@ -56,7 +56,7 @@ def listen(engine: Engine) -> Iterator[SameHostListener]:
 
 
 class _Connection:
-    def __init__(self, engine: Engine, sock: socket.socket, connections: set["_Connection"]) -> None:
+    def __init__(self, engine: Engine, sock: socket.socket, connections: set[_Connection]) -> None:
         self._engine, self._connections = engine, connections
         self._loop = asyncio.get_running_loop()
         self._reader = Reader(sock)

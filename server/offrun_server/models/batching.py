@@ -26,7 +26,7 @@ class Extent(NamedTuple):
     group: tuple[Shape, ...]
     sizes: Mapping[int | str, int]  # Of each dimension that has buckets.
 
-    def times(self, calls: int) -> "Extent":
+    def times(self, calls: int) -> Extent:
         return Extent(self.rows * calls, *self[1:])
 
 

@@ -49,7 +49,7 @@ class Stored(NamedTuple):
         self.stamp.setdefault(path, _status(path))
         return path
 
-    def stamped(self, before: "Stored | None" = None) -> "Stored":
+    def stamped(self, before: Stored | None = None) -> Stored:
         paths = [*(self.folder / file for file in self.files), *filter(None, [self.config])]
         if before and (before.folder, before.files, before.config) == (self.folder, self.files, self.config):
             paths = list(before.stamp)
@@ -266,7 +266,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if not entry.name.startswith(".")]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
 
 

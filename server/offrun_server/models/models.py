@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio.to_thread
 
@@ -27,7 +27,6 @@ from .version import Version
 
 log = logging.getLogger("offrun")
 
-T = TypeVar("T")
 
 # Scanning, unlike a file watch, also sees what another machine writes to a shared volume.
 _SCAN_SECONDS = 1.0
@@ -249,7 +248,7 @@ class Models:
         for listener in self.ready_listeners:
             listener()
 
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -91,7 +91,7 @@ class BatchRun(Run):
         size = packing.size
         if not 0 < size <= INLINE_BYTES:
             payloads = (Payload([stack[number] for stack in stacks], packing) for number in range(len(calls)))
-            return map(self._context.attach, payloads, [call.attachment for call in calls])
+            return map(self._context.attach, payloads, [call.attachment for call in calls], strict=True)
         table = np.zeros((len(calls), size), np.uint8)
         for stack, offset in zip(stacks, packing.offsets, strict=True):
             columns = np.frombuffer(stack.tobytes(), np.uint8).reshape(len(calls), -1)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from offrun._signature import Specs
 from .batching import Batching
 from .program import Program
 from .signature import Signature
-
-T = TypeVar("T")
 
 # By the bytes in a float, and relative to the largest expected magnitude or 1. Kernels differ between batch sizes.
 _TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
@@ -29,7 +26,7 @@ def _is_refusal(error: Error) -> bool:
     return type(error) in (InvalidArgument, Error)
 
 
-async def _unless_refused(run: Awaitable[T]) -> T | None:
+async def _unless_refused[T](run: Awaitable[T]) -> T | None:
     try:
         return await run
     except Error as error:

@@ -43,7 +43,7 @@ class Version:
         self._batching: Batching | None = None
 
     @classmethod
-    async def load(cls, engine: Engine, name: str, stored: Stored, config: Config) -> "Version":
+    async def load(cls, engine: Engine, name: str, stored: Stored, config: Config) -> Version:
         if config.options.insists_on_rows and not (config.options.batching or config.triton):
             raise InvalidArgument("max_batch_size has no effect unless batching is on")
         program = Program(engine)

@@ -66,7 +66,7 @@ class Threads:
                 while messages:
                     lone &= self._answer(performer, pipe, sending, decoder.feed(messages.pop(0)))
                 self._awake.discard(pipe)
-        except (ConnectionResetError, BrokenPipeError):  # The front has closed this socket, or has gone.
+        except ConnectionResetError, BrokenPipeError:  # The front has closed this socket, or has gone.
             self._awake.discard(pipe)
         except BaseException:  # A thread that died alone would leave its caller waiting for ever.
             logging.exception("a worker thread failed")

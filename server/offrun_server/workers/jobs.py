@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeAlias
 
 from offrun import Error
 from offrun._errors import error_to_proto
@@ -12,7 +11,7 @@ from offrun._wire.pipes import LoopPipe
 from . import tasks_pb2
 from .tenants import Requester, Tenant
 
-OnDone: TypeAlias = Callable[[tasks_pb2.Result, Attachment], None]
+type OnDone = Callable[[tasks_pb2.Result, Attachment], None]
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -24,7 +23,7 @@ class Job:
     on_done: OnDone
     requester: Requester | None
     must_run: bool
-    thread: "Thread | None" = None
+    thread: Thread | None = None
     running_since: float | None = None
     abandoned_since: float | None = None
     stuck_since: float | None = None

@@ -28,10 +28,10 @@ class Memory:
         self._resident: dict[Worker, int] = {}
         self._private = self._shared = 0
 
-    def add(self, worker: "Worker") -> None:
+    def add(self, worker: Worker) -> None:
         self._resident[worker] = 0
 
-    def remove(self, worker: "Worker") -> None:
+    def remove(self, worker: Worker) -> None:
         del self._resident[worker]
         self._measure()
 

@@ -51,7 +51,7 @@ class Worker:
         runtime: str,
         settings: RuntimeSettings,
         watch: Watch,
-        on_crash: Callable[["Worker"], None],
+        on_crash: Callable[[Worker], None],
         delay: float = 0,
     ) -> None:
         self.role, self.runtime = role, runtime

@@ -2,9 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Protocol
 
 
 class Tenant:
@@ -25,7 +23,7 @@ class Requester(Protocol):
     def tenant(self) -> Tenant | None: ...
 
 
-class FairQueue(Generic[T]):
+class FairQueue[T]:
     """A line for each tenant. The lines take turns."""
 
     def __init__(self) -> None:

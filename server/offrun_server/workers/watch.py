@@ -13,7 +13,7 @@ from .pacing import Pacer
 _PERIOD = 0.1
 # Freed memory takes this long to go back to the system, and the last measurement must see that.
 _LINGER_SECONDS = 2.0
-_watches: dict[Pacer, "Watch"] = {}
+_watches: dict[Pacer, Watch] = {}
 
 
 class Watch:
@@ -28,7 +28,7 @@ class Watch:
         self._until = 0.0
 
     @staticmethod
-    def of(pacer: Pacer, limits: Limits) -> "Watch":
+    def of(pacer: Pacer, limits: Limits) -> Watch:
         """Engines on one loop share a watch, as they share the machine's memory. The first one's limits apply."""
         if pacer not in _watches:
             _watches[pacer] = Watch(pacer, limits)

@@ -218,7 +218,7 @@ def test_a_damaged_model_runs_or_is_refused(blocking, tmp_path):
         (tmp_path / "model.onnx").write_bytes(damaged)
         try:
             blocking.compile(tmp_path / "model.onnx").load()(X)
-        except (offrun.CompileError, offrun.Unsupported, offrun.InvalidArgument):
+        except offrun.CompileError, offrun.Unsupported, offrun.InvalidArgument:
             refused += 1
     assert 0 < refused < 300
 

@@ -4,7 +4,7 @@ import codecs
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,8 +14,6 @@ from offrun._wire.messages import Data
 
 from .calls import Call, Output, check_count, check_raw, read_answer, remembered, translate
 from .tensors import brief
-
-T = TypeVar("T")
 
 # Parsing holds up every other call, and takes many times the text's size in memory.
 MAX_JSON_BYTES, MAX_JSON_VALUES = 64 << 20, 8 << 20
@@ -115,7 +113,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _field(owner: Any, key: str, kind: type[T], what: str, default: T = _ABSENT) -> T:
+def _field[T](owner: Any, key: str, kind: type[T], what: str, default: T = _ABSENT) -> T:
     if type(owner) is not dict:
         raise InvalidArgument(f"{what} is {brief(owner)}, but must be an object")
     value = owner.get(key)

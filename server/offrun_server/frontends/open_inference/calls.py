@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from .tensors import Input, brief, checked_input, datatype_of
 
 log = logging.getLogger("offrun")
 
-T = TypeVar("T")
-Parameters: TypeAlias = Mapping[str, Any]
+type Parameters = Mapping[str, Any]
 
 MAX_TENSORS = 4096
 MAX_DESCRIPTION_BYTES = 1 << 20
@@ -36,7 +35,7 @@ _FRAMING = {"binary_data", "binary_data_output", "binary_data_size", "triton_ena
 _OFF_WHEN_EMPTY = {"classification", "priority", "sequence_end", "sequence_id", "sequence_start"}
 
 
-def remembered(read: Callable[..., T]) -> Callable[..., T]:
+def remembered[T](read: Callable[..., T]) -> Callable[..., T]:
     """Cache `read` by its arguments, unless the first, a description, is long. Callers send the same ones each time."""
     cached = functools.lru_cache(1024)(read)
 
@@ -147,7 +146,7 @@ def read_answer(response: bytes) -> Answer:
 class Pending(NamedTuple):
     """`done` gets the engine's response and its attachment. Abandon the exchange once they are no longer wanted."""
 
-    done: "asyncio.Future[tuple[bytes, memoryview]]"
+    done: asyncio.Future[tuple[bytes, memoryview]]
     exchange: Exchange
 
 

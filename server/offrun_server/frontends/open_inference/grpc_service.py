@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import anyio
 import grpc
@@ -40,7 +40,7 @@ _CONTENTS = {
 }
 
 # A stream's call: its id, its model, and what became of it.
-_Started: TypeAlias = tuple[str, str, Pending | Error]
+type _Started = tuple[str, str, Pending | Error]
 
 
 class InferenceService:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import anyio.to_thread
 import orjson
@@ -24,8 +24,7 @@ from .calls import Caller, Pending
 from .catalog import NO_SHARED_MEMORY, Catalog
 from .tensors import brief
 
-T = TypeVar("T")
-Headers: TypeAlias = dict[bytes, bytes]
+type Headers = dict[bytes, bytes]
 
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
@@ -229,7 +228,7 @@ class _App:
                 raise _Busy(*self._limits.refusal(name, f"other HTTP bodies that are arriving hold {size} bytes").args)
 
 
-async def _aside(work: Callable[..., T], body: bytes, *arguments: object) -> T:
+async def _aside[T](work: Callable[..., T], body: bytes, *arguments: object) -> T:
     if len(body) < _BYTES_FOR_A_THREAD:
         return work(body, *arguments)
     return await anyio.to_thread.run_sync(work, body, *arguments)

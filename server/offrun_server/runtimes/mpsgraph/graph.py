@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from .plan import DATA_TYPES, Step, check_type, sizes_of
 
 BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 
-Operand: TypeAlias = "Value | float"
+type Operand = Value | float
 
 
-def check(holds: object, what: str, *operands: "Value") -> None:
+def check(holds: object, what: str, *operands: Value) -> None:
     if not holds:
         raise CompileError(f"MPSGraph cannot {what}, given {', '.join(map(str, operands))}")
 
@@ -35,21 +35,21 @@ class Graph:
         self._numbers = itertools.count()
         self._scalars: dict[tuple[DType, bytes], Value] = {}
 
-    def tensor(self, dtype: DType, shape: Sequence[int]) -> "Value":
+    def tensor(self, dtype: DType, shape: Sequence[int]) -> Value:
         """The next tensor: an input before the first step, and after that a step's result."""
         check_type(dtype, tuple(shape), "a tensor")
         return Value(self, next(self._numbers), dtype, tuple(shape))
 
-    def record(self, selector: str, arguments: list[Any], types: Sequence[tuple[DType, Shape]]) -> list["Value"]:
+    def record(self, selector: str, arguments: list[Any], types: Sequence[tuple[DType, Shape]]) -> list[Value]:
         results = [self.tensor(dtype, shape) for dtype, shape in types]
         self.steps.append(Step(selector, _encoded(arguments), [(r.dtype.name, sizes_of(r.shape)) for r in results]))
         return results
 
-    def call(self, selector: str, *arguments: Any, dtype: DType, shape: Sequence[int]) -> "Value":
+    def call(self, selector: str, *arguments: Any, dtype: DType, shape: Sequence[int]) -> Value:
         """For a selector that ends with `name:`, which is left nil."""
         return self.record(selector, [*arguments, None], [(dtype, tuple(shape))])[0]
 
-    def constant(self, array: Array) -> "Value":
+    def constant(self, array: Array) -> Value:
         check_type(array.dtype, array.shape, "a constant")
         name = str(len(self.files))
         self.files[name] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -57,7 +57,7 @@ class Graph:
         [value] = self.record("constantWithData_shape_dataType_", arguments, [(array.dtype, array.shape)])
         return value if array.ndim else dataclasses.replace(value, fill=array.item())
 
-    def scalar(self, number: Any, dtype: DType) -> "Value":
+    def scalar(self, number: Any, dtype: DType) -> Value:
         """As data, since constantWithScalar takes a double, which cannot hold every int64."""
         array = np.array(number, dtype)
         key = dtype, array.tobytes()
@@ -65,7 +65,7 @@ class Graph:
             self._scalars[key] = self.constant(array)
         return self._scalars[key]
 
-    def count_to(self, size: int) -> "Value":
+    def count_to(self, size: int) -> Value:
         return self.call("coordinateAlongAxis_withShape_name_", 0, [size], dtype=INT32, shape=[size])
 
 
@@ -102,7 +102,7 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def apply(self, selector: str, *others: Operand, dtype: DType | None = None) -> "Value":
+    def apply(self, selector: str, *others: Operand, dtype: DType | None = None) -> Value:
         """An elementwise op on operands of one dtype."""
         operands = [self, *map(self._like, others)]
         check(all(each.dtype == self.dtype for each in operands), f"mix dtypes in {selector}", *operands)
@@ -110,7 +110,7 @@ class Value:
             selector, *operands, dtype=self.dtype if dtype is None else dtype, shape=_common(operands)
         )
 
-    def choose(self, if_true: Operand, if_false: Operand) -> "Value":
+    def choose(self, if_true: Operand, if_false: Operand) -> Value:
         """One of the two must be a tensor."""
         model = next(each for each in (if_true, if_false) if isinstance(each, Value))
         operands = [self, model._like(if_true), model._like(if_false)]
@@ -118,12 +118,12 @@ class Value:
         selector = "selectWithPredicateTensor_truePredicateTensor_falsePredicateTensor_name_"
         return self.graph.call(selector, *operands, dtype=model.dtype, shape=_common(operands))
 
-    def cast(self, dtype: DType) -> "Value":
+    def cast(self, dtype: DType) -> Value:
         if dtype == self.dtype:
             return self
         return self.graph.call("castTensor_toType_name_", self, dtype, dtype=dtype, shape=self.shape)
 
-    def bitcast(self, dtype: DType) -> "Value":
+    def bitcast(self, dtype: DType) -> Value:
         """With another width, the last axis grows or shrinks."""
         if dtype == self.dtype:
             return self
@@ -134,20 +134,20 @@ class Value:
         shape = self.shape if dtype.itemsize == self.dtype.itemsize else (*self.shape[:-1], last)
         return self.graph.call("reinterpretCastTensor_toType_name_", self, dtype, dtype=dtype, shape=shape)
 
-    def reshape(self, shape: Sequence[int]) -> "Value":
+    def reshape(self, shape: Sequence[int]) -> Value:
         check(math.prod(shape) == self.size, f"reshape to {list(shape)}", self)
         if sizes_of(shape) == sizes_of(self.shape):
             return Value(self.graph, self.number, self.dtype, tuple(shape), self.fill)
         return self.graph.call("reshapeTensor_withShape_name_", self, sizes_of(shape), dtype=self.dtype, shape=shape)
 
-    def transpose(self, order: Sequence[int]) -> "Value":
+    def transpose(self, order: Sequence[int]) -> Value:
         check(sorted(order) == list(range(len(self.shape))), f"permute axes as {list(order)}", self)
         if list(order) == sorted(order):
             return self
         shape = [self.shape[axis] for axis in order]
         return self.graph.call("transposeTensor_permutation_name_", self, order, dtype=self.dtype, shape=shape)
 
-    def broadcast(self, shape: Sequence[int]) -> "Value":
+    def broadcast(self, shape: Sequence[int]) -> Value:
         """Axes are matched from the last."""
         if tuple(shape) == self.shape:
             return self
@@ -157,7 +157,7 @@ class Value:
         result = self.graph.call("broadcastTensor_toShape_name_", self, shape, dtype=self.dtype, shape=shape)
         return dataclasses.replace(result, fill=self.fill)
 
-    def slice(self, starts: Sequence[int], ends: Sequence[int], strides: Sequence[int]) -> "Value":
+    def slice(self, starts: Sequence[int], ends: Sequence[int], strides: Sequence[int]) -> Value:
         bounds = list(zip(starts, ends, strides, self.shape, strict=True))
         check(all(0 <= a < b <= size and step > 0 for a, b, step, size in bounds), f"slice {starts} to {ends}", self)
         shape = tuple(len(range(start, end, step)) for start, end, step, _ in bounds)
@@ -166,64 +166,64 @@ class Value:
         selector = "sliceTensor_starts_ends_strides_name_"
         return self.graph.call(selector, self, starts, ends, strides, dtype=self.dtype, shape=shape)
 
-    def __add__(self, other: Operand) -> "Value":
+    def __add__(self, other: Operand) -> Value:
         return self.apply("additionWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __sub__(self, other: Operand) -> "Value":
+    def __sub__(self, other: Operand) -> Value:
         return self.apply("subtractionWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __mul__(self, other: Operand) -> "Value":
+    def __mul__(self, other: Operand) -> Value:
         return self.apply("multiplicationWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.apply("absoluteWithTensor_name_")
 
-    def __and__(self, other: Operand) -> "Value":
+    def __and__(self, other: Operand) -> Value:
         if self.dtype == BOOL:
             return self.apply("logicalANDWithPrimaryTensor_secondaryTensor_name_", other)
         return self.apply("bitwiseANDWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __or__(self, other: Operand) -> "Value":
+    def __or__(self, other: Operand) -> Value:
         if self.dtype == BOOL:
             return self.apply("logicalORWithPrimaryTensor_secondaryTensor_name_", other)
         return self.apply("bitwiseORWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __xor__(self, other: Operand) -> "Value":
+    def __xor__(self, other: Operand) -> Value:
         if self.dtype == BOOL:
             return self.apply("logicalXORWithPrimaryTensor_secondaryTensor_name_", other)
         return self.apply("bitwiseXORWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self.apply("notWithTensor_name_" if self.dtype == BOOL else "bitwiseNOTWithTensor_name_")
 
-    def __lshift__(self, other: Operand) -> "Value":
+    def __lshift__(self, other: Operand) -> Value:
         return self.apply("bitwiseLeftShiftWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __rshift__(self, other: Operand) -> "Value":
+    def __rshift__(self, other: Operand) -> Value:
         return self.apply("bitwiseRightShiftWithPrimaryTensor_secondaryTensor_name_", other)
 
-    def __lt__(self, other: Operand) -> "Value":
+    def __lt__(self, other: Operand) -> Value:
         return self.apply("lessThanWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def __le__(self, other: Operand) -> "Value":
+    def __le__(self, other: Operand) -> Value:
         return self.apply("lessThanOrEqualToWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def __gt__(self, other: Operand) -> "Value":
+    def __gt__(self, other: Operand) -> Value:
         return self.apply("greaterThanWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def __ge__(self, other: Operand) -> "Value":
+    def __ge__(self, other: Operand) -> Value:
         return self.apply("greaterThanOrEqualToWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def equals(self, other: Operand) -> "Value":
+    def equals(self, other: Operand) -> Value:
         return self.apply("equalWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def differs(self, other: Operand) -> "Value":
+    def differs(self, other: Operand) -> Value:
         return self.apply("notEqualWithPrimaryTensor_secondaryTensor_name_", other, dtype=BOOL)
 
-    def is_nan(self) -> "Value":
+    def is_nan(self) -> Value:
         return self.apply("isNaNWithTensor_name_", dtype=BOOL)
 
-    def _like(self, operand: Operand) -> "Value":
+    def _like(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.graph.scalar(operand, self.dtype)
 
 

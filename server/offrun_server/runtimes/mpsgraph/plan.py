@@ -88,7 +88,7 @@ class Plan:
     targets: list[int]
     steps: list[Step] | None = None
     feeds: list[str] | None = None
-    callees: dict[str, "Plan"] = dataclasses.field(default_factory=dict)
+    callees: dict[str, Plan] = dataclasses.field(default_factory=dict)
 
     def to_artifact(self) -> dict[str, Array]:
         manifest = vars(self) | {"files": list(self.files), "callees": list(self.callees)}
@@ -99,7 +99,7 @@ class Plan:
         return artifact
 
     @classmethod
-    def from_artifact(cls, artifact: Mapping[str, Any], prefix: str = "") -> "Plan":
+    def from_artifact(cls, artifact: Mapping[str, Any], prefix: str = "") -> Plan:
         manifest = json.loads(bytes(artifact[f"{prefix}manifest"]))
         return cls(
             [Port(*port) for port in manifest["inputs"]],

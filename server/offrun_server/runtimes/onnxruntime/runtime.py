@@ -48,7 +48,7 @@ class OnnxRuntime(Runtime):
         # A session cannot be saved. This one finds the model's faults where a crash costs other callers nothing.
         session = _open(files, next(name for name in self.devices if name.startswith(job.platform)), job.options)
         faults.refuse(program.model)
-        outputs = list(map(signature.inferred_spec, program.outputs, session.get_outputs()))
+        outputs = list(map(signature.inferred_spec, program.outputs, session.get_outputs(), strict=True))
         free = {name: index for index, name in enumerate(names) if index not in job.constants}
         # A session drops the replaceable weights that nothing uses.
         taken = [argument.name for argument in _arguments(session) if argument.name in free]

@@ -27,8 +27,6 @@ from .common import PjrtRuntime, device_name, xla_options
 _abstract = functools.lru_cache(4096)(jax.core.ShapedArray)
 _IN_PLACE = xla_client.HostBufferSemantics.ZERO_COPY
 _COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
-# jaxlib 0.10 fails in its own checks unless it is told to skip them. Later ones have no such argument.
-_HANDLER_OPTIONS = {"_skip_checks": True} if "_skip_checks" in xla_client.array_result_handler.__doc__ else {}
 
 
 @dataclasses.dataclass(slots=True)
@@ -107,7 +105,7 @@ class JaxlibRuntime(PjrtRuntime):
         else:
             outputs = list(zip(*results.disassemble_into_single_device_arrays(), strict=True)) or [()] * devices
             if devices == 1:
-                handler_for = functools.partial(xla_client.array_result_handler, committed=True, **_HANDLER_OPTIONS)
+                handler_for = functools.partial(xla_client.array_result_handler, committed=True)
                 loaded.handlers = [handler_for(output.aval, output.sharding) for output in outputs[0]]
         for row in outputs:
             for output in row:

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxlib import _jax
 from jaxlib.mlir.dialects import stablehlo
 
 from offrun import Unsupported, _platform
@@ -111,8 +112,9 @@ class PluginRuntime(PjrtRuntime):
     def compile_module(self, module: Any, devices: Sequence[str], options: pb.CompileOptions) -> bytes:
         plugin, serialized_options = self._plugin, self._serialized_options(options, devices)
         try:
-            code = stablehlo.serialize_portable_artifact(module, self._stablehlo_version, True)
-        except ValueError as error:
+            # Unlike StableHLO's own writer, this first lowers CHLO, whose bytes change from version to version.
+            code = _jax.mlir.serialize_portable_artifact(module, self._stablehlo_version, True)
+        except RuntimeError as error:
             raise Unsupported(
                 f"the program cannot be written as StableHLO {self._stablehlo_version}, the plugin's version: {error}"
             ) from None
@@ -209,7 +211,7 @@ class PluginRuntime(PjrtRuntime):
     def put(self, array: Array, device: str, borrow: bool, queue: _Queue | None = None) -> _Buffer:
         plugin, dims, queue = self._plugin, _dims(array.shape), queue or self._queues[0]
         # Only NumPy's own dtypes have the buffer protocol.
-        data = ffi.from_buffer(_BYTES, np.ascontiguousarray(array).view(np.uint8))  # type: ignore[call-overload]
+        data = ffi.from_buffer(_BYTES, np.ascontiguousarray(array).view(np.uint8))
         borrow = borrow and self._on_host
         made = plugin.Client_BufferFromHostBuffer(
             client=queue.client,
@@ -246,7 +248,7 @@ class PluginRuntime(PjrtRuntime):
         if not self._on_host or not size:
             return None
         pointer = self._plugin.Buffer_UnsafePointer(buffer=buffer.handle).buffer_pointer
-        return np.ndarray(buffer.shape, buffer.dtype, ffi.buffer(pointer, size))  # type: ignore[arg-type]
+        return np.ndarray(buffer.shape, buffer.dtype, ffi.buffer(pointer, size))
 
     def create_context(self) -> Any:
         plugin = self._plugin

@@ -15,7 +15,7 @@ def keep_float32(module: Any) -> None:
         dialect, _, name = op.name.partition(".")
         attributes = op.attributes
         if name in _PRODUCTS and "algorithm" not in attributes:
-            given = attributes["precision_config"] if "precision_config" in attributes else []  # noqa: SIM401
+            given = attributes["precision_config"] if "precision_config" in attributes else []
             unnamed = all("DEFAULT" in str(each) for each in given)
             if unnamed and any(str(operand.type.element_type) in _ROUNDED for operand in op.operands):
                 highest = ir.Attribute.parse(f"#{dialect}<precision HIGHEST>")

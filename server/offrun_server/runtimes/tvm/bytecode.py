@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from offrun import Unsupported
 
@@ -15,7 +15,7 @@ _MAKES_ONE_VALUE = re.compile(r"vm\.builtin\.(alloc_tensor|reshape|make_shape|sh
 _MAX_RESULT_PARTS = 100_000
 
 # A tuple of such, one value (True), or what only a run can tell (False).
-_Nesting: TypeAlias = "bool | list[_Nesting]"
+type _Nesting = bool | list[_Nesting]
 
 
 class Result(NamedTuple):

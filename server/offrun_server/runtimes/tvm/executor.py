@@ -29,7 +29,7 @@ class GraphExecutor:
         self._weights = {position: aligned_clone(array) for position, array in weights.items()}
         self._idle = [self.new_workspace()]
 
-    def new_workspace(self) -> "Workspace":
+    def new_workspace(self) -> Workspace:
         return Workspace(self._graph, self._kernels, self._library.legacy, self._weights)
 
     def run(self, arguments: Sequence[Array | None]) -> list[Array]:

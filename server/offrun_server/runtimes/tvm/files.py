@@ -30,7 +30,7 @@ class Files(NamedTuple):
     params: File | None = None
 
     @classmethod
-    def from_named(cls, named: Mapping[str, Array]) -> "Files":
+    def from_named(cls, named: Mapping[str, Array]) -> Files:
         """The first is the library, whatever its name. The others are named ROLE/NAME."""
         (first, library), *others = named.items()
         files = {"library": File("library", first.removeprefix("library/") or "program", library.tobytes())}

@@ -3,7 +3,7 @@
 import json
 import math
 import reprlib
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from offrun import ResourceExhausted, Unsupported
 from offrun._dtypes import DType, Shape, all_codes, format_type
 
 from .memory import PHYSICAL_BYTES
-
-T = TypeVar("T")
 
 COPY = "__copy"
 _NOP = "__nop"
@@ -145,7 +143,7 @@ def _plan_storage(entries: list[Entry]) -> dict[int, int]:
     return sizes
 
 
-def _field(parent: Any, name: str, kind: type[T], where: str) -> T:
+def _field[T](parent: Any, name: str, kind: type[T], where: str) -> T:
     value = parent.get(name) if isinstance(parent, dict) else None
     if not isinstance(value, kind):
         raise ValueError(f"{where} needs {name!r} as a {kind.__name__}, but has {reprlib.repr(value)}")

@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_int, c_int64
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .graph import COPY, Entry
 from .library import FFI_PREFIX, Library
 
 # Returns 0 unless it failed.
-BoundKernel: TypeAlias = Callable[[], int]
+type BoundKernel = Callable[[], int]
 
 _LINKED_WEIGHTS = "_lookup_linked_param"
 

@@ -3,15 +3,12 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 import tvm_ffi
 
 from offrun._platform import usable_cores
 
 from . import callbacks, native
-
-T = TypeVar("T")
 
 _DEFAULT_AFFINITY = 0
 
@@ -29,7 +26,7 @@ class Cores:
         self._running: set[int] = set()
         self._thread = threading.local()
 
-    def run(self, work: Callable[[], T], most: int) -> T:
+    def run[T](self, work: Callable[[], T], most: int) -> T:
         """Do `work` with an equal share of the cores: all of them if it is alone, up to `most`."""
         self._running.add(threading.get_ident())
         try:

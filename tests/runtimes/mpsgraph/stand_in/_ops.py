@@ -91,7 +91,7 @@ def coordinates(axis, shape):
 
 def strided_slice(x, starts, ends, strides):
     need(len(starts) == len(ends) == len(strides) == x.ndim, "one bound for each axis")
-    return x[tuple(map(slice, starts, ends, strides))]
+    return x[tuple(map(slice, starts, ends, strides, strict=True))]
 
 
 def gather(updates, indices, axis, batch_dimensions):
