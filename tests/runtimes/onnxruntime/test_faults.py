@@ -113,3 +113,11 @@ def test_a_transform_of_a_value_whose_name_is_not_text_is_a_compile_error(blocki
     source = program([node("Neg", ["x"], ["@@"]), node("DFT", ["@@"], ["y"])], [value("x", (1, 4, 1))], [Y])
     with pytest.raises(offrun.CompileError, match=r"DFT.*UTF-8"):
         blocking.compile(source.replace(b"@@", b"\xff\xff"))
+
+
+@pytest.mark.parametrize(("training", "values"), [(True, {0, -2}), (False, {-1})])
+def test_a_dropout_between_two_nodes_is_not_optimized_away(blocking, training, values):
+    source = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]> f (float[99] x) => (float[99] y) {{
+        ratio = Constant<value_float = 0.5>()  training = Constant<value = bool {{{training:d}}}>()
+        a = Abs(x)  dropped = Dropout(a, ratio, training)  y = Neg(dropped) }}""")
+    assert set(blocking.compile(source.SerializeToString()).load()(np.ones(99, np.float32))[0].tolist()) == values

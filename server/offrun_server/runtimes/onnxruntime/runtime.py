@@ -94,7 +94,12 @@ def _open(files: Mapping[str, Array], device: str, options: pb.CompileOptions) -
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
         session = onnxruntime.InferenceSession(
-            files[model.MODEL].tobytes(), settings, [provider], enable_fallback=False, read_config_from_model=False
+            files[model.MODEL].tobytes(),
+            settings,
+            [provider],
+            enable_fallback=False,
+            read_config_from_model=False,
+            disabled_optimizers=["EliminateDropout"],  # It removes even one that is in training mode.
         )
     except Exception as error:
         raise _translate(error, CompileError) from None
