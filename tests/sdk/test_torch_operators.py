@@ -20,6 +20,7 @@ CASES = {
     "F.scaled_dot_product_attention(*[x.repeat(2, 2, 1, 1).transpose(1, 2)] * 3).transpose(1, 2).view(2, 2, 6)": (
         [[1.0, 2.0, 3.0], [0.5, 0.25, 1.0]],
     ),
+    "x + torch.linspace(4.9, 0, 50, dtype=torch.int64), x + torch.linspace(1, 2, 3)": ([0],),
     "x * 0.999995": ([1e6],),
     "F.cross_entropy(x, y, label_smoothing=0.2)": ([[5.0, 0.0, 0.0]], [0]),
     "F.logsigmoid(x), F.softplus(x), F.binary_cross_entropy_with_logits(x, x * 0 + 1)": ([-20.0, -15.0, 3.0],),
@@ -65,6 +66,7 @@ def test_it_matches_torch(blocking, text):
     [
         ("F.avg_pool2d(x.expand(1, 1, 2, 2), 2, divisor_override=1)", "divisor_override"),
         ("F.interpolate(x.expand(1, 1, 5, 5), scale_factor=0.5, mode='bilinear', antialias=True)", "give size"),
+        ("F.interpolate(x.expand(1, 1, 4, 4), 2, mode='bilinear', antialias=True, align_corners=True)", "align_corn"),
         ("torch.special.log_ndtr(x)", "erfcx"),
     ],
 )

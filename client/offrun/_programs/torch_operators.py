@@ -93,9 +93,11 @@ def _average_pool(op: Any, *arguments: Any) -> Any:
 
 @_corrects(aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default)
 def _antialiased(op: Any, x: Any, size: Any, align_corners: bool, *scales: float | None) -> Any:
+    if align_corners:
+        raise Unsupported("an antialiased interpolate with align_corners weighs its pixels otherwise in ONNX")
     for before, after, scale in zip(x.shape[2:], size, scales, strict=False):
         exact = scale is None or scale % 1 == 0 or (isinstance(before, int) and before * scale == after)
-        if not exact and not align_corners:
+        if not exact:
             raise Unsupported(
                 "ONNX rounds the scale_factor of an antialiased interpolate; give size, or recompute_scale_factor=True"
             )
@@ -284,6 +286,15 @@ def _full(op: Any, shape: Any, value: Any, **options: Any) -> Any:
     if zeros.dtype != torch.float64 or not isinstance(value, float):
         return op(shape, value, **options)
     return zeros + torch.scalar_tensor(value, dtype=torch.float64)
+
+
+@_corrects(aten.linspace.default, aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor)
+def _linspace(op: Any, start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    if (dtype := options.get("dtype")) is None or dtype.is_floating_point:
+        return torch._refs.linspace(start, end, steps, **options)
+    # torch rounds the ends first, and steps between them in float64.
+    start, end = (each.to(dtype) if torch.is_tensor(each) else int(each) for each in (start, end))
+    return torch._refs.linspace(start, end, steps, dtype=torch.float64).to(dtype)
 
 
 @_corrects(aten.arange.start_step)
