@@ -84,7 +84,8 @@ class _PrivateServer:
             env=os.environ | {"OFFRUN_MODELS": self._models},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C is for the caller, and must leave the client usable.
+            # Ctrl-C is for the caller. Not a session of its own: Linux would then not let a poll yield to it.
+            process_group=0,
         )
 
     def read_offer(self) -> pb.SameHostOffer:

@@ -3,6 +3,7 @@
 import datetime
 import json
 import logging
+import signal
 
 
 class _Text(logging.Formatter):
@@ -27,6 +28,8 @@ class _Json(logging.Formatter):
 
 
 def set_up_logging(as_json: bool) -> None:
+    # Workers and private servers are background jobs, which a terminal may otherwise stop when they log.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(handlers=[handler], force=True)

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import queue
-import signal
 import socket
 import sys
 import threading
@@ -105,7 +104,6 @@ class Threads:
 def main() -> None:
     _platform.die_with_parent()
     _platform.die_first_when_memory_runs_out()
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # To a terminal this is a background job, which may not log.
     _role, name, descriptor, delay, settings_json = sys.argv[1:]
     time.sleep(float(delay))
     control = socket.socket(fileno=int(descriptor))
