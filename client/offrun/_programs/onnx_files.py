@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -34,14 +34,15 @@ def is_onnx(head: bytes) -> bool:
     return bool(re.match(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]", head))
 
 
-def source_of_onnx(data: bytes, path: Path) -> Source:
-    """The model that was read from `path`, with the files that it names."""
+def source_of_onnx(data: bytes, path: Path, watch: Callable[[Path], object] = lambda file: None) -> Source:
+    """The model that was read from `path`, with the files that it names. `watch` is told each before it is sought."""
     source = Source.of_bytes(data, "")  # No location is empty, so none can take the model's place.
     try:
-        locations = dict.fromkeys(external_locations(memoryview(data), "model"))
+        locations = dict.fromkeys(_external_locations(memoryview(data), "model"))
     except DecodeError, ValueError, RecursionError:
         raise CompileError(f"the ONNX model {path} is truncated or damaged") from None
     for location in dict.fromkeys(map(checked_location, locations)):
+        watch(path.parent / location)
         source.files[location] = np.frombuffer(read_file(_find(location, path)), np.uint8)
     return source
 
@@ -73,11 +74,11 @@ def _find(location: str, model: Path) -> Path:
     return found
 
 
-def external_locations(message: memoryview, kind: str) -> Iterator[str]:
+def _external_locations(message: memoryview, kind: str) -> Iterator[str]:
     if kind != "tensor":
         for number, value, *_ in fields(message):
             if number in _FIELDS[kind] and isinstance(value, memoryview):
-                yield from external_locations(value, _FIELDS[kind][number])
+                yield from _external_locations(value, _FIELDS[kind][number])
         return
     found = [field[:2] for field in fields(message) if field.number in (_EXTERNAL_DATA, _DATA_LOCATION)]
     if dict(found).get(_DATA_LOCATION) == _EXTERNAL:

@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from google.protobuf.message import DecodeError
-
 from offrun import InvalidArgument, TvmGraph, Unsupported
 from offrun._files import read_file
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX, is_mpsgraph_package
-from offrun._programs.onnx_files import checked_location, external_locations, is_onnx, source_of_onnx
+from offrun._programs.onnx_files import is_onnx, source_of_onnx
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
 
@@ -60,12 +58,7 @@ def _read_program(stored: Stored, path: Path) -> Source:
         for file in path.rglob("*"):
             stored.watch(file)
     elif is_onnx(_head(path)):
-        data = read_file(path)
-        # Also those that are missing, so that the load is tried again when they come.
-        with contextlib.suppress(DecodeError, ValueError, RecursionError):  # source_of_onnx reports the damage.
-            for location in set(external_locations(memoryview(data), "model")):
-                stored.watch(path.parent / checked_location(location))
-        return source_of_onnx(data, path)
+        return source_of_onnx(read_file(path), path, stored.watch)
     return read_program(path)
 
 
