@@ -17,8 +17,6 @@ from pathlib import Path
 from typing import IO
 
 LINUX = sys.platform == "linux"
-# Without seals a peer could shrink a region under us, and the next read of it would kill the process.
-SEALED_MEMORY = LINUX
 
 # Conda's Python is built against so old a libc that it has neither these nor `os.memfd_create`.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -35,7 +33,7 @@ def create_memfd(label: str) -> int:
 
 def create_shared_memory(size: int) -> int:
     """Return the descriptor of `size` zero bytes that have no name, so that a crash leaves nothing behind."""
-    if SEALED_MEMORY:
+    if LINUX:
         descriptor = create_memfd("offrun")
         os.ftruncate(descriptor, size)
         fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW | _F_SEAL_SEAL)
@@ -46,8 +44,9 @@ def create_shared_memory(size: int) -> int:
 
 
 def cannot_shrink(descriptor: int) -> bool:
+    """Without seals a peer could shrink a region under us, and the next read of it would kill the process."""
     try:
-        return SEALED_MEMORY and bool(fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK)
+        return LINUX and bool(fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK)
     except OSError:
         return False
 

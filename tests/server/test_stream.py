@@ -140,7 +140,7 @@ def test_the_socket_takes_only_a_ticket(stream):
         assert ask_on_socket(pb.SameHostOffer(address=offer.address, ticket=wrong)) is None
 
 
-@pytest.mark.skipif(not _platform.SEALED_MEMORY, reason="needs memfd seals")
+@pytest.mark.skipif(not _platform.LINUX, reason="needs memfd seals")
 def test_a_region_must_be_sealed_and_hold_what_the_request_says(stream):
     offer, sealed, unsealed = (
         stream.welcome.same_host,
@@ -167,7 +167,7 @@ def test_the_server_answers_at_a_requests_deadline(stream):
     assert response.error.reason == "DEADLINE_EXCEEDED"
 
 
-@pytest.mark.skipif(not _platform.SEALED_MEMORY, reason="needs memfd seals")
+@pytest.mark.skipif(not _platform.LINUX, reason="needs memfd seals")
 def test_a_program_sent_in_a_region_cannot_be_changed_afterwards(stream):
     text, sealed = programs.negate([4]).encode(), _platform.create_shared_memory(4096)
     os.pwrite(sealed, text + b" ", 0)

@@ -79,7 +79,7 @@ class _Connection:
             raise ProtocolError("the ticket is unknown")
         self._silence.cancel()
         self._reader.max_message_bytes = MAX_MESSAGE_BYTES
-        segments = self._reader.segments if _platform.SEALED_MEMORY else None
+        segments = self._reader.segments if _platform.LINUX else None
         self._stream = Stream(self._engine, lease, hello, segments, self._on_output, self.pipe.close)
         self.pipe.send([(self._stream.welcome(pb.SameHostOffer(proof=lease.proof)), ())])
 

@@ -26,7 +26,7 @@ def test_a_server_works_by_the_portable_ways_alone(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
         "from offrun import _platform\n"
-        "_platform.LINUX = _platform.SEALED_MEMORY = False\n"
+        "_platform.LINUX = False\n"
         "_platform._libc = None\n"
         "for name in ('memfd_create', 'sched_getaffinity'):\n"
         "    vars(os).pop(name, None)\n"
