@@ -1,11 +1,15 @@
 """The graph executor, through a server, on kernels written for these tests."""
 
 import concurrent.futures
+import platform
+import shutil
 
 import numpy as np
 import pytest
 
 import offrun
+from offrun_server.runtimes.tvm.archive import link
+from offrun_server.runtimes.tvm.elf import Elf
 from tests.support.servers import eventually
 
 from .builders import (
@@ -220,6 +224,34 @@ def test_weights_linked_by_storage_id_are_found(native, parts, tmp_path):
     }"""
     library = compile_c(tmp_path / "linked.so", KERNELS + lookup)
     assert native.compile(parts(sum_graph(), library=library)).load()(X)[0].tolist() == RESULT
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has two conventions for float16")
+def test_float64_rounds_to_float16_in_the_conventions_of_old_and_new_llvm(native, parts, tmp_path):
+    source = """
+    struct { uint64_t eax; double xmm0; } __truncdfhf2(double);
+    KERNEL(halve) {
+      for (int i = 0; i < size(t[0]); i++) {
+        __auto_type registers = __truncdfhf2(((double*)t[0]->data)[i]);
+        __builtin_memcpy((uint16_t*)t[1]->data + i, &registers.eax, 2);
+        __builtin_memcpy((uint16_t*)t[2]->data + i, &registers.xmm0, 2);
+      }
+      return 0;
+    }"""
+    x, graph = np.array([1.5, -3.1, 1e-7, 0, np.inf, np.nan, 1 + 2**-11 + 2**-40]), GraphBuilder()
+    heads = graph.call_many("halve", [graph.input("x", x.shape, "float64")], [("float16", x.shape)] * 2)
+    # As an archive, since `cc` would link libgcc's function into the library itself.
+    code = compile_c(tmp_path / "lib0.o", KERNELS + source).read_bytes()
+    (tmp_path / "lib.tar").write_bytes(archive_bytes([("lib0.o", code)]))
+    for output in native.compile(parts(graph.finish(*heads), library=tmp_path / "lib.tar")).load()(x):
+        np.testing.assert_array_equal(output, x.astype(np.float16))
+
+
+def test_a_c_compiler_s_linker_leaves_float16_rounding_to_the_runtime(tmp_path, monkeypatch):
+    source = "short __truncdfhf2(double); short halve(double x) { return __truncdfhf2(x); }"
+    code = compile_c(tmp_path / "lib0.o", source).read_bytes()
+    monkeypatch.setattr(shutil, "which", {"cc": shutil.which("cc")}.get)
+    assert "__truncdfhf2" in Elf(link(archive_bytes([("lib0.o", code)]))).symbols
 
 
 def test_a_kernel_that_crashes_costs_only_its_call(native, parts):

@@ -31,7 +31,8 @@ def link(archive: bytes) -> bytes:
         names = [f"{number}.o" for number in range(len(objects))]
         for name, data in zip(names, objects, strict=True):
             Path(folder, name).write_bytes(data)
-        command = [compiler, "-shared", "-o", "linked.so", *names, "-lm"]
+        # A private copy of libgcc's float16 rounding could not be replaced at load.
+        command = [compiler, "-shared", "-shared-libgcc", "-o", "linked.so", *names, "-lm"]
         try:
             subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=_LINK_SECONDS)
         except subprocess.CalledProcessError as error:

@@ -11,7 +11,7 @@ import tvm_ffi
 
 from offrun import Unsupported, _platform
 
-from . import callbacks, native
+from . import callbacks, halves, native
 from .elf import Elf
 
 FFI_PREFIX = "__tvm_ffi_"
@@ -32,7 +32,8 @@ class Library:
         self._refuse_missing_functions(elf)
         with _platform.library_file("offrun-tvm") as (file, path):
             file.write(data)
-            for offset, edit in elf.bindings(callbacks.ADDRESSES):  # TVM's C target imports these by name.
+            # TVM's C target imports the callbacks by name.
+            for offset, edit in elf.bindings(callbacks.ADDRESSES | halves.addresses_for(elf)):
                 file.seek(offset)
                 file.write(edit)
             file.flush()
