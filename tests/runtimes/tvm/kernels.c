@@ -62,6 +62,14 @@ static int task(int number, Group* group, void* data) {
 
 KERNEL(parallel) { return TVMBackendParallelLaunch(task, t, 0); }
 
+/* Like TVM's unique and non-maximum suppression, it writes only as much of its output as it finds. */
+KERNEL(positives) {
+  float* out = FLOATS(1);
+  for (int64_t i = 0; i < size(t[0]); i++)
+    if (FLOATS(0)[i] > 0) *out++ = FLOATS(0)[i];
+  return 0;
+}
+
 KERNEL(crash_if_negative) {
   if (FLOATS(0)[0] < 0) __builtin_trap();
   FLOATS(1)[0] = FLOATS(0)[0];

@@ -89,6 +89,14 @@ def test_an_output_stays_valid_after_the_next_run(native, factory):
     assert (first.fetch().tolist(), second.fetch().tolist()) == (RESULT, [41, 82, 123, 164])
 
 
+def test_what_a_kernel_leaves_unwritten_holds_no_earlier_result(native, parts):
+    graph = GraphBuilder()
+    executable = native.compile(parts(graph.finish(graph.call("positives", [graph.input("x", (4,))], (4,)))))
+    first, second = executable.load(), executable.load()
+    assert first(W)[0].tolist() == [10, 20, 30, 40]
+    assert second(floats(-1, 2, -3, -4))[0].tolist() == [2, 0, 0, 0]
+
+
 def test_clients_that_run_at_once_get_their_own_results(native_server, factory):
     def work(number):
         with offrun.connect(native_server.address) as client:

@@ -99,6 +99,8 @@ class Workspace:
         self._keep_alive = storage, tensors  # The bound kernels hold only their addresses.
 
     def run(self, arguments: Sequence[Array | None]) -> list[Array]:
+        for output in self._outputs:
+            output.fill(0)  # Kernels such as unique write only part of one, and the last run was another caller's.
         for slot, given in zip(self._slots, arguments, strict=True):
             if given is not None or not slot.holds_default:
                 slot.fill(given)
