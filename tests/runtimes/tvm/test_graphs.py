@@ -47,6 +47,14 @@ def test_weights_are_not_inputs_and_take_no_position(native, factory):
     assert out.tolist() == RESULT
 
 
+def test_an_input_with_a_weight_s_name_stays_an_input(native, parts):
+    graph = GraphBuilder()
+    x, w = graph.input("p0", (4,)), graph.input("p0", (4,))
+    executable = native.compile(parts(graph.finish(graph.call("add", [x, w], (4,))), {"p0": W}))
+    assert [spec.name for spec in executable.inputs + executable.embedded_weights] == ["input_0", "p0"]
+    assert executable.load()(X)[0].tolist() == [11, 22, 33, 44]
+
+
 @pytest.mark.parametrize("mode", ["w:gz", "w"])
 def test_an_archive_is_linked(native, tmp_path, mode):
     sources = {"lib0.o": KERNELS, "devc.o": MODULES}

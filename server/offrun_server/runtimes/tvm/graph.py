@@ -85,7 +85,7 @@ def parse_graph(text: bytes) -> Graph:
         raise ValueError("two of its inputs have the same storage")
     heads = [_resolve(reference, results, "heads") for reference in _field(root, "heads", list, "the graph")]
     calls = [call for call in calls if call.kernel != _NOP]
-    return Graph([arguments[number] for number in order], calls, heads, _plan_storage(entries))
+    return Graph(_named_once([arguments[number] for number in order]), calls, heads, _plan_storage(entries))
 
 
 def _read_entries(attributes: dict[str, Any]) -> list[Entry]:
@@ -125,6 +125,12 @@ def _read_call(attributes: dict[str, Any], inputs: list[Entry], outputs: list[En
     if str(attributes.get("flatten_data", 0)) != "0":
         inputs, outputs = ([e._replace(shape=(math.prod(e.shape),)) for e in each] for each in (inputs, outputs))
     return Call(kernel, inputs, outputs)
+
+
+def _named_once(arguments: list[Argument]) -> list[Argument]:
+    """TVM calls weights p0, p1 and so on even if an input has such a name, which then means the last to have it."""
+    last = {argument.name: argument for argument in arguments}
+    return [argument if last[argument.name] is argument else argument._replace(name="") for argument in arguments]
 
 
 def _resolve(reference: Any, results: list[list[Entry]], where: str) -> Entry:
