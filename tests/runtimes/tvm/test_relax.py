@@ -102,6 +102,12 @@ def test_a_shape_is_a_vector_of_integers(load):
         loaded(X, X)
 
 
+@pytest.mark.parametrize("shape", [[-1, -3], [1 << 32, 1 << 32], np.array([1 << 63, 0], np.uint64)])
+def test_a_shape_that_no_tensor_can_have_is_refused(load, shape):
+    with pytest.raises(offrun.InvalidArgument, match=r"input 'shape' is \[.*\], which no tensor can have as its shape"):
+        load("shaped")(X, shape)
+
+
 def test_a_prim_is_one_number(load):
     assert lists(load("number")(7)) == [7]
     with pytest.raises(offrun.InvalidArgument, match="takes one number"):

@@ -10,11 +10,10 @@ import numpy as np
 from offrun import ResourceExhausted, Unsupported
 from offrun._dtypes import DType, Shape, all_codes, format_type
 
-from .memory import PHYSICAL_BYTES
+from .memory import PHYSICAL_BYTES, is_possible_shape
 
 COPY = "__copy"
 _NOP = "__nop"
-_MAX_RANK = 64
 # Old TVM spells bool "uint1", and gave the 8-bit floats other codes than DLPack's.
 _DTYPES = {dtype.name: dtype for dtype in all_codes() if "float8" not in dtype.name} | {"uint1": np.dtype(bool)}
 _DEVICES = {2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "ext_dev", 16: "hexagon"}
@@ -103,7 +102,7 @@ def _read_entries(attributes: dict[str, Any]) -> list[Entry]:
         if not isinstance(dtype, str) or dtype not in _DTYPES:
             raise Unsupported(f"the graph has a tensor of dtype {reprlib.repr(dtype)}, which offrun cannot carry")
         sizes = tuple(_numbers(shape, "a shape"))
-        if len(sizes) > _MAX_RANK or math.prod(filter(None, sizes)) >= 1 << 59:
+        if not is_possible_shape(sizes):
             raise ValueError(f"the shape {reprlib.repr(shape)} is larger than any tensor's")
         entries.append(Entry(_DTYPES[dtype], sizes, storage))
     return entries

@@ -1,6 +1,8 @@
-"""Arrays at the alignment that TVM's kernels assume."""
+"""Arrays of the sizes and at the alignment that TVM's kernels assume."""
 
+import math
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +11,12 @@ from offrun._dtypes import Array
 # Kernels from TVM 0.8 assume 128 bytes without checking, which is twice what the rest of offrun gives.
 ALIGNMENT = 128
 PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_MAX_RANK = 64
+
+
+def is_possible_shape(sizes: Sequence[int]) -> bool:
+    """Whether NumPy can describe it, and its size in bytes fits an int64 in any dtype."""
+    return len(sizes) <= _MAX_RANK and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < 1 << 59
 
 
 def aligned_bytes(size: int, zeroed: bool = False) -> Array:

@@ -1,6 +1,7 @@
 """Runs a function of a Relax library on TVM's virtual machine."""
 
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from offrun._dtypes import Array, format_type
 from . import native
 from .bytecode import Bytecode
 from .library import Library
-from .memory import aligned_clone
+from .memory import aligned_clone, is_possible_shape
 
 # The pooled allocator keeps every size that it has seen, for as long as the process lives.
 _NAIVE_ALLOCATOR = 1
@@ -92,7 +93,11 @@ class RelaxExecutor:
             # Always a copy, since a Relax function may write to its arguments.
             return tvm_ffi.from_dlpack(Tensor(aligned_clone(array)))
         if kind == "shape" and array.ndim == 1 and array.dtype.kind in "iu":
-            return tvm_ffi.Shape(array.tolist())
+            # The VM checks neither signs nor overflow, and kernels would write past what it allocates.
+            if not is_possible_shape(sizes := array.tolist()):
+                name = self._function.inputs[position].name
+                raise InvalidArgument(f"input {name!r} is {reprlib.repr(sizes)}, which no tensor can have as its shape")
+            return tvm_ffi.Shape(sizes)
         if kind == "prim_value" and array.ndim == 0 and array.dtype.kind in "biuf":
             return array.item()
         needed = "a shape, as a vector of integers" if kind == "shape" else "one number"
