@@ -115,6 +115,16 @@ def test_a_bad_description_is_refused(call, fields, message):
     assert re.search(message, details)
 
 
+def test_a_name_and_an_index_together_are_refused(call):
+    for method, fields in [
+        ("SetInput", {"name": "y", "index": 0, "tensor": tensor()}),
+        ("Execute", {"inputs": [Value(name="y", index=0, tensor=tensor()), Value(index=1, tensor=tensor())]}),
+        ("FetchOutput", {"name": "y", "index": 0}),
+    ]:
+        code, _, details = call.error(method, loaded=call.loaded, **fields)
+        assert (code, details) == ("INVALID_ARGUMENT", "both the name 'y' and the index 0 are given; leave one out")
+
+
 def test_each_error_has_its_status_and_reason(call):
     assert call.error("Compile", program={"text": "é" * 20_000})[:2] == ("INVALID_ARGUMENT", "COMPILE_ERROR")
     assert call.error("Load", executable=call.compiled.executable, device="tpu")[:2] == ("UNIMPLEMENTED", "UNSUPPORTED")

@@ -25,7 +25,9 @@ async def call(engine: Engine, kind: str, message: Any, lease_id: str | None, ro
     lease = engine.leases.find(lease_id, role) if lease_id else engine.leases.open(role)
     lease.hold()
     try:
-        attachment = await _take_bytes(engine.context, _values_in(message))
+        values = _values_in(message)
+        _check_keys([message] if kind == "fetch_output" else values)
+        attachment = await _take_bytes(engine.context, values)
         response, attachment = await engine.ask(lease, pb.Request(**{kind: message}), attachment)
     except BaseException:
         if not lease_id:  # Its id never reached the client.
@@ -46,6 +48,13 @@ def _values_in(message: Any) -> list[Any]:
         case pb.SetInputRequest():
             return [message]
     return []
+
+
+def _check_keys(values: list[Any]) -> None:
+    """A tool that fills in every field sends index 0 beside a name, and the index would win."""
+    for value in values:
+        if value.name and value.HasField("index"):
+            raise InvalidArgument(f"both the name {value.name!r} and the index {value.index} are given; leave one out")
 
 
 async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
