@@ -115,6 +115,13 @@ def test_a_bad_description_is_refused(call, fields, message):
     assert re.search(message, details)
 
 
+def test_a_bad_tensor_with_no_name_is_called_by_its_number(call):
+    bad = tensor(data=b"")
+    assert call.error("SetInput", loaded=call.loaded, index=1, tensor=bad)[2].startswith("tensor 1: ")
+    inputs = [Value(tensor=tensor()), Value(tensor=bad)]
+    assert call.error("Execute", loaded=call.loaded, inputs=inputs)[2].startswith("tensor 1: ")
+
+
 def test_a_name_and_an_index_together_are_refused(call):
     for method, fields in [
         ("SetInput", {"name": "y", "index": 0, "tensor": tensor()}),

@@ -58,10 +58,12 @@ def _check_keys(values: list[Any]) -> None:
 
 
 async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
-    values = [value for value in values if not value.buffer]
-    arrays = []
-    for value in values:
-        tensor, what = value.tensor, f"tensor {value.name!r}"
+    tensors, arrays = [], []
+    for position, value in enumerate(values):
+        if value.buffer:
+            continue
+        key = value.index if value.HasField("index") else value.name or position
+        tensor, what = value.tensor, f"tensor {key!r}"
         if not value.HasField("tensor"):
             raise InvalidArgument(f"{what} is missing")
         context.check_rank(tensor.shape, what)
@@ -71,12 +73,13 @@ async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
         if not (tensor.strides or tensor.byte_offset) and layout.nbytes != len(data):
             needed = f"{format_type(layout.dtype, layout.shape)} needs {layout.nbytes}"
             raise InvalidArgument(f"{what} has {len(data)} bytes, but {needed}")
+        tensors.append(tensor)
         arrays.append(layout.view(data))
     payload = Payload(arrays)
     _check_unary_size(payload.size, "request")
     context.check_size(payload.size, "the request")
-    for value, description in zip(values, payload.packing.tensors, strict=True):
-        value.tensor.CopyFrom(description)
+    for tensor, description in zip(tensors, payload.packing.tensors, strict=True):
+        tensor.CopyFrom(description)
     return await context.attach_aside(payload)
 
 
