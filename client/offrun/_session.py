@@ -21,6 +21,7 @@ from .v1 import execution_pb2 as pb
 # Bounds the submitted runs in flight. Each takes a slot, and one more for every 256 KiB that it carries.
 _WINDOW = 256
 _HEARTBEAT_SECONDS = 20.0
+_RETRY_SECONDS = 0.25
 
 
 def checked_timeout(timeout: float | None) -> float | None:
@@ -164,14 +165,17 @@ class Session:
     def _send_news(self) -> None:
         """Runs on the sweeper's thread, for news that no request of the caller's has carried."""
         due = time.monotonic() >= self._next_heartbeat
-        if not self.dialer.closed and (due or self._shared.dropped or self._shared.settled):
+        last = self._last_news
+        unheard = last is not None and (last.response is None or last.failed)
+        if not self.dialer.closed and (due or unheard or self._shared.dropped or self._shared.settled):
             self._next_heartbeat = time.monotonic() + self._heartbeat / 2
             self.driver.from_sweeper(self._news_call)
+            self._sweeper.come_back_within(min(self._heartbeat, _RETRY_SECONDS))
 
     def _news_call(self) -> Call:
-        if self._last_news is not None and self._last_news.response is None:
-            self.driver.lane.abandon(self._last_news)
-        self._last_news = Call(next(self._numbers), *_NO_OP, NOTHING, self._add_news(pb.Request()))
+        """One stays in the lane until it is answered, however many attempts to reconnect that takes."""
+        if self._last_news is None or self._last_news.response is not None:
+            self._last_news = Call(next(self._numbers), *_NO_OP, NOTHING, self._add_news(pb.Request()))
         return self._last_news
 
     def new_handle(self, kind: str) -> Handle:

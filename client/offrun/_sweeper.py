@@ -14,6 +14,7 @@ class Sweeper:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._method = weakref.WeakMethod(method, lambda _, ring=self._bell.put: ring(None))  # type: ignore[misc]
         self._delay, self._period = delay, at_least_every
+        self._patience = at_least_every
         self._woken = self._started = self._stopped = False
 
     def start(self) -> None:
@@ -27,6 +28,10 @@ class Sweeper:
             self._woken = True
             self._bell.put(None)
 
+    def come_back_within(self, seconds: float) -> None:
+        """For the method itself to call."""
+        self._patience = seconds
+
     def stop(self) -> None:
         self._stopped = True
         self._bell.put(None)
@@ -34,11 +39,11 @@ class Sweeper:
     def _run(self) -> None:
         while True:
             try:
-                self._bell.get(timeout=self._period)
+                self._bell.get(timeout=self._patience)
                 time.sleep(self._delay)
             except queue.Empty:
                 pass
-            self._woken = False
+            self._woken, self._patience = False, self._period
             method = self._method()
             if method is None or self._stopped:
                 return

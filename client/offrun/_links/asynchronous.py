@@ -173,7 +173,13 @@ class AsyncDriver:
     def from_sweeper(self, make_call: Callable[[], Call]) -> None:
         if self._loop.is_running():
             with contextlib.suppress(RuntimeError):  # It closed just now.
-                self._loop.call_soon_threadsafe(lambda: self.post(make_call()))
+                self._loop.call_soon_threadsafe(lambda: self._post_once(make_call()))
+
+    def _post_once(self, call: Call) -> None:
+        if call.id in self.lane.pending:
+            self._flush()
+        else:
+            self.post(call)
 
     def _flush(self) -> None:
         self._flush_due = False

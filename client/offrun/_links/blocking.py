@@ -202,5 +202,8 @@ class BlockingDriver:
         self._bulk.give_back(lane)
 
     def from_sweeper(self, make_call: Callable[[], Call]) -> None:
+        call = make_call()
+        if call.id not in self.lane.pending:
+            self.post(call)
         with contextlib.suppress(Error):
-            self.lane.exchange(make_call())
+            self.lane.wait(call, None)

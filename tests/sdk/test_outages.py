@@ -1,0 +1,30 @@
+"""What a client keeps, sends and loses while its server is out of reach, and after."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+import offrun
+from tests.support.proxy import Proxy
+from tests.support.servers import got
+
+X = np.array([1, 2, 3, 4], np.float32)
+both_clients = pytest.mark.parametrize("api", [offrun, offrun.aio])
+
+
+@both_clients
+async def test_an_idle_client_neither_grows_nor_spins_while_its_server_is_away(server, api, monkeypatch):
+    with Proxy(server.port) as proxy:
+        client = await got(api.connect(proxy.address, same_host=False, wait=0))
+        session, buffer = client._session, await got(client.put(X))
+        attempts, dial = [], session.dialer.open
+        monkeypatch.setattr(session.dialer, "open", lambda *given: attempts.append(1) or dial(*given))
+        proxy.refusing = True
+        proxy.cut()
+        del buffer
+        async with asyncio.timeout(10):  # It goes on trying, well before its next heartbeat.
+            while len(attempts) < 3:
+                await asyncio.sleep(0.01)
+        assert len(session._last_news.notes.dropped) + len(session._shared.dropped) == 1
+        await got(client.close())
