@@ -1,13 +1,16 @@
 """What a client keeps, sends and loses while its server is out of reach, and after."""
 
 import asyncio
+import gc
+import weakref
 
 import numpy as np
 import pytest
 
 import offrun
+from tests.support import programs
 from tests.support.proxy import Proxy
-from tests.support.servers import got
+from tests.support.servers import got, load
 
 X = np.array([1, 2, 3, 4], np.float32)
 both_clients = pytest.mark.parametrize("api", [offrun, offrun.aio])
@@ -27,4 +30,22 @@ async def test_an_idle_client_neither_grows_nor_spins_while_its_server_is_away(s
             while len(attempts) < 3:
                 await asyncio.sleep(0.01)
         assert len(session._last_news.notes.dropped) + len(session._shared.dropped) == 1
+        await got(client.close())
+
+
+@both_clients
+async def test_calls_that_fail_while_the_server_is_away_leave_nothing_behind(server, api):
+    with Proxy(server.port) as proxy:
+        client = await got(api.connect(proxy.address, same_host=False, wait=0))
+        loaded, arguments = await load(client, programs.negate([4])), []
+        proxy.refusing = True
+        proxy.cut()
+        for _ in range(20):
+            x = X.copy()
+            arguments.append(weakref.ref(x))
+            with pytest.raises(offrun.Unavailable):
+                await got(loaded(x))
+        gc.collect()
+        assert not any(argument() is not None for argument in arguments[:-2])
+        assert len(client._session._shared.settled) < 10
         await got(client.close())

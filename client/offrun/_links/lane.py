@@ -138,7 +138,8 @@ class Lane[L: Link]:
     def abandon(self, call: Call) -> None:
         """Nobody wants the answer any more. The request may never have arrived, so its news goes out again."""
         self.pending.pop(call.id, None)
-        self.shared.settled.append(call.id)
+        if call.sends:
+            self.shared.settled.append(call.id)
         if call.notes is not None:
             self.shared.settled.extend(call.notes.settled)
             self.shared.dropped.extend(call.notes.dropped)
@@ -174,6 +175,7 @@ class Lane[L: Link]:
         with self._sending:
             link, unsent = self.link, self._unsent
             if link is None or not unsent:
+                unsent.clear()  # The next link starts from `pending`, and abandoned calls must not pile up here.
                 return
             try:
                 parcels, bulk = [], False
