@@ -125,10 +125,14 @@ class Session:
         oldest = self._window.popleft()
         if oldest is not None and oldest.response is None:
             try:
-                await self.driver.wait(oldest, self.timeout and time.monotonic() + self.timeout)
+                self.driver.lane.kept.add(oldest)
+                oldest.born = time.monotonic()  # So that this caller gets the whole of `wait`.
+                await self.driver.wait(oldest, self.timeout and oldest.born + self.timeout)
             except BaseException:
                 self._window.appendleft(oldest)
                 raise
+            finally:
+                self.driver.lane.kept.discard(oldest)
 
     def _call(self, request: Prepared, payload: Payload, timeout: float | None, repeatable: bool) -> Call:
         if self.dialer.closed:

@@ -49,3 +49,28 @@ async def test_calls_that_fail_while_the_server_is_away_leave_nothing_behind(ser
         assert not any(argument() is not None for argument in arguments[:-2])
         assert len(client._session._shared.settled) < 10
         await got(client.close())
+
+
+@both_clients
+async def test_submits_that_wait_for_room_through_an_outage_raise_and_lose_no_step(server, api):
+    def submit(state):
+        execution = loaded.execution([state, X])
+        return execution.submit() if api is offrun.aio else asyncio.to_thread(execution.submit)
+
+    with Proxy(server.port) as proxy:
+        client = await got(api.connect(proxy.address, same_host=False, wait=0.2))
+        loaded, state = await load(client, programs.accumulate()), await got(client.put(X))
+        proxy.refusing = True
+        proxy.cut()
+        for _ in range(256):
+            [[state]] = await got(loaded.execution([state, X]).submit())
+        # The client is already trying to reconnect for another caller.
+        other = asyncio.ensure_future(client.info() if api is offrun.aio else asyncio.to_thread(client.info))
+        await asyncio.sleep(0.05)
+        with pytest.raises(offrun.Unavailable, match="cannot reach"):
+            await submit(state)
+        with pytest.raises(offrun.Unavailable):
+            await other
+        proxy.refusing = False
+        assert (await got(state.fetch())).tolist() == (X * 257).tolist()
+        await got(client.close())

@@ -40,9 +40,9 @@ async def offload[T](work: Callable[[], T], discard: Callable[[T], object] = lam
         raise
 
 
-def _resolve(done: asyncio.Future[None]) -> None:
+def _resolve(done: asyncio.Future[Error | None], unreached: Error | None = None) -> None:
     if not done.done():
-        done.set_result(None)
+        done.set_result(unreached)
 
 
 class AsyncDriver:
@@ -140,7 +140,8 @@ class AsyncDriver:
                 call.wake = functools.partial(_resolve, done)
                 if deadline is not None:
                     timer = self._loop.call_later(deadline - time.monotonic(), _resolve, done)
-                await done
+                if (unreached := await done) is not None:
+                    raise unreached
             else:
                 await asyncio.sleep(0)  # Even with the answer in hand, other tasks must get a turn.
         finally:
@@ -212,8 +213,12 @@ class AsyncDriver:
         return [call for call in self._waiting if call.response is None]
 
     def _fail_waiting(self, error: Error, spared: Container[Call] = ()) -> None:
-        # Submitted runs that nobody waits for stay, and go out on the next link.
+        # Submitted runs stay, and go out on the next link.
         for call in self._unanswered():
-            if call not in spared:
+            if call in spared:
+                continue
+            if call in self.lane.kept and call.wake is not None:
+                call.wake(error)
+            else:
                 self.lane.abandon(call)
                 call.fail(error)

@@ -77,7 +77,7 @@ class BlockingLane(Lane[BlockingLink]):
             if call.deadline is not None and time.monotonic() >= call.deadline:
                 raise call.too_late() from error
             for follower in list(self._followers):
-                if not self.is_owed_an_attempt(follower, since, began):
+                if follower not in self.kept and not self.is_owed_an_attempt(follower, since, began):
                     self.abandon(follower)
                     follower.fail(error)
             raise

@@ -49,7 +49,7 @@ class Call:
         self.attachment: Any = None
         self.region: Region | None = None
         self.sends = 0
-        self.wake: Callable[[], object] | None = None
+        self.wake: Callable[..., object] | None = None
 
     def fail(self, error: Error) -> None:
         self.failed = True
@@ -122,6 +122,7 @@ class Lane[L: Link]:
         self.closed = False
         self._lost_at = 0.0
         self.pending: dict[int, Call] = {}
+        self.kept: set[Call] = set()  # Submitted runs that are waited for. They stay when their waiter gives up.
         self._unsent: deque[Call] = deque()
         self._sending = threading.RLock()
         shared.lanes.add(self)
