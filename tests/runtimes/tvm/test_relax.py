@@ -143,6 +143,11 @@ def test_what_cannot_be_called_is_refused_at_compile(load):
         load("packed")
 
 
+def test_a_graph_s_file_beside_a_library_is_named(native, libraries, parts):
+    with pytest.raises(offrun.InvalidArgument, match=r"takes no graph file, but 'net\.json' is given as one"):
+        native.compile(parts({}, library=libraries / "many.so"))
+
+
 @pytest.mark.parametrize("name", ["needy.so", "needy_kernel.so"])
 def test_a_missing_function_is_named_at_compile(native, libraries, name):
     with pytest.raises(offrun.Unsupported, match=r"it calls 'my\.own\.function'"):

@@ -37,8 +37,11 @@ def open_model(files: Files, function: str | None = None, declared_outputs: int 
     with files.library.blamed():
         elf = Elf(files.library.data)
         if holds_relax(elf):
-            if files.graph or files.params:
-                raise InvalidArgument("it is a Relax library, which takes no graph; give its weights as params=")
+            if extra := files.graph or files.params:
+                raise InvalidArgument(
+                    f"it is a Relax library, which takes no {extra.role} file, but {extra.name!r} is given as one; "
+                    "give its weights to compile as params="
+                )
             relax = RelaxFunction(Library(files.library.data, elf), function, declared_outputs)
             return Model(relax.inputs, relax.outputs, lambda weights: RelaxExecutor(relax, weights))
         if function is not None:
