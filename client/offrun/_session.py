@@ -98,14 +98,18 @@ class Session:
         if not is_bulk(prepared.expected_bytes, payload):
             await self.driver.exchange(call)
         else:
-            if any(earlier and earlier.response is None for earlier in self._window.copy()):
-                # This lane could overtake them, so first see that the server has them.
-                await self.ask(_NO_OP, timeout=timeout, repeatable=True)
+            await self._catch_up(timeout)
             await self.driver.exchange_bulk(call)
             self._sweeper.wake()  # The server may be keeping a large answer until it hears that this has it.
         if call.failed:
             call.result()
         return call
+
+    async def _catch_up(self, timeout: float | None) -> None:
+        """A bulk lane could overtake submitted runs, or the news that frees the memory that its call needs."""
+        earlier = (*self._window.copy(), self._last_news)
+        if self._shared.dropped or any(call and call.response is None for call in earlier):
+            await self.ask(_NO_OP, timeout=timeout, repeatable=True)
 
     async def submit(self, request: pb.Request, payload: Payload) -> Call:
         """Send a request and do not wait, unless it is large or too many are in flight."""

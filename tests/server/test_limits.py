@@ -144,6 +144,11 @@ def test_a_leases_memory_counts_every_way_to_keep_data(client, small):
         loaded.set_input(0, six)
 
 
+def test_a_dropped_buffer_makes_room_for_the_very_next_upload(client):
+    for _ in range(8):
+        client.put(np.zeros(6 * MIB, np.uint8))
+
+
 def test_requests_that_come_together_cannot_share_one_piece_of_room(client):
     def attempt(_):
         with contextlib.suppress(offrun.ResourceExhausted):
