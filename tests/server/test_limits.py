@@ -149,6 +149,16 @@ def test_a_dropped_buffer_makes_room_for_the_very_next_upload(client):
         client.put(np.zeros(6 * MIB, np.uint8))
 
 
+def test_a_handle_that_is_dropped_just_before_a_refused_upload_is_freed(small):
+    with offrun.connect(small.address, same_host=False) as client:
+        client._session._sweeper.stop()  # So that the news rides on a request.
+        buffer, program = client.full(6 * MIB, 0, np.uint8), b" " * (2 * MIB)
+        del buffer
+        with pytest.raises(offrun.ResourceExhausted, match="--max-program-bytes"):
+            client.compile(program)
+        client.full(6 * MIB, 0, np.uint8)
+
+
 def test_requests_that_come_together_cannot_share_one_piece_of_room(client):
     def attempt(_):
         with contextlib.suppress(offrun.ResourceExhausted):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._dtypes import Array
-from .._errors import DeadlineExceeded, Error, Unavailable, error_for, error_to_proto
+from .._errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable, error_for, error_to_proto
 from .._wire.messages import Attachment, Lent, encode
 from .._wire.regions import INLINE_BYTES, Region, RegionPool
 from .._wire.tensors import NOTHING, Payload, aligned_copy
@@ -141,6 +141,9 @@ class Lane[L: Link]:
         self.pending.pop(call.id, None)
         if call.sends:
             self.shared.settled.append(call.id)
+        self._tell_again(call)
+
+    def _tell_again(self, call: Call) -> None:
         if call.notes is not None:
             self.shared.settled.extend(call.notes.settled)
             self.shared.dropped.extend(call.notes.dropped)
@@ -214,7 +217,10 @@ class Lane[L: Link]:
             if call is None:
                 continue
             call.failed = response.HasField("error")
-            if call.region is not None and not call.failed:
+            if call.failed:
+                if response.error.reason == ResourceExhausted.reason:  # A refused upload is not read at all.
+                    self._tell_again(call)
+            elif call.region is not None:
                 call.region.pool = self.shared.regions
                 if isinstance(attachment, Lent):
                     call.region.size, attachment = attachment.size, call.region
