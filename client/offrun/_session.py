@@ -57,6 +57,7 @@ class Session:
         self._numbers = itertools.count(1)
         self._window: deque[Call | None] = deque()
         self._forked = False
+        self._caught_up_with = 0
         # The heartbeat finds a dropped connection while the caller is idle, in time to save the lease.
         heartbeat = min(max(dialer.keep_for / 3, 0.1), _HEARTBEAT_SECONDS)
         self._next_heartbeat = time.monotonic() + heartbeat
@@ -106,10 +107,12 @@ class Session:
         return call
 
     async def _catch_up(self, timeout: float | None) -> None:
-        """A bulk lane could overtake submitted runs, or the news that frees the memory that its call needs."""
-        earlier = (*self._window.copy(), self._last_news)
-        if self._shared.dropped or any(call and call.response is None for call in earlier):
+        """A bulk lane could overtake submitted runs, calls that were given up, or the news that frees memory."""
+        earlier, given_up = (*self._window.copy(), self._last_news), self._shared.given_up
+        unanswered = any(call and call.response is None for call in earlier)
+        if unanswered or self._shared.dropped or given_up != self._caught_up_with:
             await self.ask(_NO_OP, timeout=timeout, repeatable=True)
+            self._caught_up_with = given_up
 
     async def submit(self, request: pb.Request, payload: Payload) -> Call:
         """Send a request and do not wait, unless it is large or too many are in flight."""

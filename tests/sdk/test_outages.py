@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import offrun
+from offrun._links.socket_link import SocketLink
+from offrun._wire.messages import encode
+from offrun.v1 import execution_pb2 as pb
 from tests.support import programs
 from tests.support.proxy import Proxy
 from tests.support.servers import got, load
@@ -74,3 +77,34 @@ async def test_submits_that_wait_for_room_through_an_outage_raise_and_lose_no_st
         proxy.refusing = False
         assert (await got(state.fetch())).tolist() == (X * 257).tolist()
         await got(client.close())
+
+
+@both_clients
+@pytest.mark.parametrize("then_large", [True, False])
+async def test_a_large_call_that_timed_out_cannot_land_after_a_later_one(server, api, then_large, monkeypatch):
+    def hold_back(link, messages):
+        """As a slow network does: it has taken the whole request, and closing comes too late to stop that."""
+        monkeypatch.undo()
+        held.append((link, list(messages), link.close))
+        link.close = lambda: None
+
+    held, large = [], 1 << 20
+    client = await got(api.connect(server.address))
+    client._session._sweeper.stop()  # So that only the later call can tell the server.
+    loaded = await load(client, programs.negate(["?"]))
+    await got(loaded.set_input(0, np.zeros(large, np.float32)))
+    send = SocketLink.send
+    main = client._session.driver.lane.link
+    monkeypatch.setattr(SocketLink, "send", lambda link, sent: (send if link is main else hold_back)(link, sent))
+    with pytest.raises(offrun.DeadlineExceeded):
+        await got(loaded.with_options(timeout=0.1).set_input(0, np.ones(large, np.float32)))
+    await got(loaded.set_input(0, np.full(large if then_large else 4, 2, np.float32)))
+    [(link, messages, close)] = held
+    link.send(messages)
+    link.send(encode([(1 << 50, pb.Request(release={}).SerializeToString(), b"")]))
+    while not link.receive(None):
+        pass
+    close()
+    await got(loaded.execute())
+    assert np.asarray(await got(loaded.fetch_output(0)))[0] == -2
+    await got(client.close())

@@ -80,6 +80,7 @@ class Shared:
         # News for the server, which rides on the next request.
         self.settled: deque[int] = deque()
         self.dropped: deque[int] = deque()
+        self.given_up = 0  # The id of the last call that was abandoned after it was sent.
         self.regions = RegionPool()
 
     def close(self) -> None:
@@ -141,6 +142,7 @@ class Lane[L: Link]:
         self.pending.pop(call.id, None)
         if call.sends:
             self.shared.settled.append(call.id)
+            self.shared.given_up = call.id
         self._tell_again(call)
 
     def _tell_again(self, call: Call) -> None:

@@ -80,6 +80,8 @@ class Engine:
         for number in request.settled:
             if number in exchanges:
                 exchanges[number].abandon()
+            else:
+                lease.unwanted.append(number)
         for number in request.dropped:
             lease.release(number)
         if earlier := exchanges.get(request.id):
@@ -94,6 +96,9 @@ class Engine:
             if (len(exchanges) > self._max_calls or lease.call_bytes > self._max_call_bytes) and kind != "release":
                 self._check_queue(lease, len(attachment))
             if (room := request.expected_bytes) > INLINE_BYTES or len(attachment) > INLINE_BYTES:
+                if request.once and request.id in lease.unwanted:  # It would undo what its client has done since.
+                    exchange.abandon()
+                    return exchange
                 exchange.attachment = self.context.with_room(attachment, room)
             needed, handler = self._handlers[kind]
             if lease.role < needed:

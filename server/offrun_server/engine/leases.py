@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+from collections import deque
 from collections.abc import Callable, Iterable
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted, Unavailable
@@ -14,6 +15,7 @@ from .roles import Role
 
 UNARY_SECONDS = 600.0
 _MAX_REFUSED = 65536
+_MAX_UNWANTED = 1024
 _LONGEST_SECONDS = 7 * 24 * 3600.0
 # Clients name their handles below this. The server's are unique across leases, so another lease's is never found.
 _FIRST_SERVER_HANDLE = 1 << 40
@@ -28,6 +30,8 @@ class Lease(Tenant):
         self.ticket, self.proof = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
         self.ended = False
         self.exchanges: dict[int, Exchange] = {}
+        # Settled ids that had no exchange. Such a request may yet arrive, on a slower stream.
+        self.unwanted: deque[int] = deque(maxlen=_MAX_UNWANTED)
         self.lanes: dict[int, Callable[[], None]] = {}  # How to close each open stream.
         # The last handle that the client named under an earlier lease, and what became of that lease.
         self.predecessor = (0, "")
