@@ -36,6 +36,9 @@ class _ReplicaDialer(Dialer):
         hello.keep_for = 0  # The lease holds nothing, so it ends with its streams and needs no release.
         return hello
 
+    def may_change_lease(self, lane: int) -> bool:
+        return True
+
     def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         try:
             if self.lost or lane in self._opened:

@@ -1,5 +1,6 @@
 """A client's conversation with a server, written once as coroutines for both drivers."""
 
+import functools
 import itertools
 import os
 import sys
@@ -12,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from ._errors import InvalidArgument, NotFound, ResourceExhausted, Unavailable
 from ._links.asynchronous import AsyncDriver
 from ._links.blocking import BlockingDriver
-from ._links.dialer import Dialer
+from ._links.dialer import Dialer, LeaseElsewhere
 from ._links.lane import BULK_BYTES, Call, Shared, is_bulk
 from ._sweeper import Sweeper
 from ._wire.tensors import NOTHING, Payload
@@ -58,6 +59,7 @@ class Session:
         self._window: deque[Call | None] = deque()
         self._forked = False
         self._caught_up_with = 0
+        self._unreachable_lease: str | None = None  # By a new connection, as when the address has several servers.
         # The heartbeat finds a dropped connection while the caller is idle, in time to save the lease.
         heartbeat = min(max(dialer.keep_for / 3, 0.1), _HEARTBEAT_SECONDS)
         self._next_heartbeat = time.monotonic() + heartbeat
@@ -100,11 +102,21 @@ class Session:
             await self.driver.exchange(call)
         else:
             await self._catch_up(timeout)
-            await self.driver.exchange_bulk(call)
+            await self._exchange_bulk(call)
             self._sweeper.wake()  # The server may be keeping a large answer until it hears that this has it.
         if call.failed:
             call.result()
         return call
+
+    async def _exchange_bulk(self, call: Call) -> None:
+        if (lease := self.dialer.lease) != self._unreachable_lease:
+            try:
+                return await self.driver.exchange_bulk(call)
+            except LeaseElsewhere:
+                self._unreachable_lease = lease
+        # The main lane does not close when a call is abandoned, so it must not read the caller's arrays later.
+        call.payload = await self.driver.offload(functools.partial(_copied, call.payload))
+        await self.driver.exchange(call)
 
     async def _catch_up(self, timeout: float | None) -> None:
         """A bulk lane could overtake submitted runs, calls that were given up, or the news that frees memory."""
@@ -121,7 +133,7 @@ class Session:
         while len(self._window) >= _WINDOW:
             await self._wait_for_oldest()
         # A resend must not read the caller's arrays again.
-        payload = Payload([array.copy() for array in payload.arrays], payload.packing)
+        payload = _copied(payload)
         call = self._call(Prepared.of(request), payload, None, repeatable=False)
         self.driver.post(call)
         self._window.extend([None] * (payload.size >> 18))
@@ -197,6 +209,10 @@ class Session:
         """Safe in a finalizer."""
         self._shared.dropped.append(number)
         self._sweeper.wake()
+
+
+def _copied(payload: Payload) -> Payload:
+    return Payload([array.copy() for array in payload.arrays], payload.packing)
 
 
 def _current_trace() -> str:

@@ -96,7 +96,10 @@ class AsyncDriver:
         link, hello, joined = AsyncGrpcLink(dialer.endpoint, dialer.metadata), dialer.hello(self.lane.number), False
         try:
             with contextlib.suppress(OSError):
-                joined = (await link.greet(hello, max(dialer.wait, 2))).lease == hello.lease
+                lease = (await link.greet(hello, max(dialer.wait, 2))).lease
+                if not dialer.cookies:  # With nothing to steer by, another try may reach yet another server.
+                    dialer.lease = lease
+                joined = lease == dialer.lease
         finally:
             if not joined:
                 await link.finish()

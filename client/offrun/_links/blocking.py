@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .._errors import Error, Unavailable
+from .dialer import LeaseElsewhere
 from .lane import BATCH, Call, Lane, Shared
 from .link import BlockingLink
 
@@ -124,6 +125,8 @@ class BlockingLane(Lane[BlockingLink]):
             if not self._waking or self.unsent >= BATCH:
                 self.flush()
             self.wait(call, call.deadline)
+        except LeaseElsewhere:  # The main lane takes the call over.
+            raise
         except BaseException:
             self.abandon(call)
             raise
@@ -139,9 +142,11 @@ class BulkLanes:
 
     def borrow(self) -> BlockingLane:
         try:
-            return self._idle.pop()
+            while (lane := self._idle.pop()).lease != self._shared.dialer.lease:
+                lane.close()
         except IndexError:
             return BlockingLane(self._shared)
+        return lane
 
     def exchange(self, lane: BlockingLane, call: Call) -> None:
         """Closing the lane from another thread stops the transfer."""

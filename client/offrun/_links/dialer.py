@@ -18,6 +18,11 @@ from .link import BlockingLink
 from .socket_link import SocketLink
 
 _GREETING_SECONDS = 2.0
+_MAIN_LANE = 1
+
+
+class LeaseElsewhere(Exception):
+    """A bulk lane reached a server that does not have the lease. Only the main lane can tell whether it has ended."""
 
 
 class Dialer:
@@ -52,6 +57,9 @@ class Dialer:
 
     def hello(self, lane: int) -> pb.Hello:
         return pb.Hello(lease=self.lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
+
+    def may_change_lease(self, lane: int) -> bool:
+        return lane <= _MAIN_LANE
 
     def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         """Try until `wait` seconds after `since`, or until `deadline` if that is sooner, and at least once."""
@@ -109,6 +117,9 @@ class Dialer:
 
         link = GrpcLink(self.endpoint, self.metadata)
         welcome = self._greet(link, self.hello(lane), timeout)
+        if welcome.lease != self.lease and not self.may_change_lease(lane):
+            link.close()
+            raise LeaseElsewhere
         self.lease, self.cookies = welcome.lease, self.cookies | link.cookies
         if self._same_host and welcome.HasField("same_host") and not self.cookies:
             # On another host, or behind a tunnel or a container's port, there is no such socket.

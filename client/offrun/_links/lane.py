@@ -120,6 +120,7 @@ class Lane[L: Link]:
         self.shared = shared
         self.number = next(shared.lane_numbers)
         self.link: L | None = None
+        self.lease = ""  # The one that its last link joined.
         self.closed = False
         self._lost_at = 0.0
         self.pending: dict[int, Call] = {}
@@ -154,7 +155,7 @@ class Lane[L: Link]:
     def attach(self, link: L) -> None:
         with self._sending:
             self._unsent = deque(self.pending.copy().values())
-            self.link = link
+            self.link, self.lease = link, self.shared.dialer.lease
         if self.closed:
             self.drop(link)
 
