@@ -139,6 +139,25 @@ def test_a_forked_child_gets_a_clear_error_and_keeps_its_results(server):
     assert run_script(script, server) == "True {-1.0}\n"
 
 
+def test_a_result_that_is_written_after_a_fork_changes_in_that_process_alone(server):
+    script = """
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+        result = np.asarray(offrun.connect(ADDRESS).compile(LARGE).load()(np.ones(500_000, np.float32))[0])
+        for _ in range(2):
+            reader, writer = os.pipe()
+            if os.fork() == 0:
+                os.read(reader, 1)
+                print(set(result.tolist()), flush=True)
+                result[:] = 7
+                os._exit(0)
+            result *= 2
+            os.write(writer, b"x")
+            os.wait()
+        print(set(result.tolist()))
+    """
+    assert run_script(script, server) == "{-1.0}\n{-2.0}\n{-4.0}\n"
+
+
 def test_local_needs_no_main_guard_opens_no_port_and_ends_with_its_client(server):
     script = """
         import psutil

@@ -3,7 +3,8 @@
 import functools
 
 from .._dtypes import Array
-from .._links.lane import Call, own_memory
+from .._links.lane import Call
+from .._links.owning import own_memory
 from .._tensor import Outputs, Tensor
 from .._wire.tensors import ANY_LENGTH, Layout, read_layout
 from ..v1 import execution_pb2 as pb

@@ -1,7 +1,6 @@
 """A lane is an ordered sequence of calls that outlives its links: what one link lost, the next carries again."""
 
 import itertools
-import os
 import threading
 import time
 import weakref
@@ -9,11 +8,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from .._dtypes import Array
 from .._errors import DeadlineExceeded, Error, ResourceExhausted, Unavailable, error_for, error_to_proto
 from .._wire.messages import Attachment, Lent, encode
 from .._wire.regions import INLINE_BYTES, Region, RegionPool
-from .._wire.tensors import NOTHING, Payload, aligned_copy
+from .._wire.tensors import NOTHING, Payload
 from ..v1 import execution_pb2 as pb
 from .dialer import Dialer
 from .link import Link, Replies
@@ -22,8 +20,6 @@ from .link import Link, Replies
 BULK_BYTES = 4 << 20
 # Requests gather into one message up to this many. A longer wait would leave the server idle meanwhile.
 BATCH = 16
-# Each result that stays in shared memory holds descriptors, so further ones are copied out.
-_MAX_RESULTS_IN_REGIONS = 8
 _MAX_SENDS = 100
 
 
@@ -87,30 +83,6 @@ class Shared:
         self.dialer.closed = True
         for lane in list(self.lanes):
             lane.close()
-
-
-_results_in_regions: weakref.WeakSet[Region] = weakref.WeakSet()
-
-
-def _never_reuse_results() -> None:
-    # A forked child shares these pages, and would see its copy of a result change.
-    for region in list(_results_in_regions):
-        region.pool = None
-
-
-os.register_at_fork(before=_never_reuse_results)
-
-
-def own_memory(attachment: Any) -> Array:
-    """A response's bytes, as aligned memory that is the caller's for as long as it likes."""
-    if isinstance(attachment, bytes):
-        return aligned_copy(attachment)
-    if not isinstance(attachment, Region):
-        return attachment  # type: ignore[no-any-return]
-    if len(_results_in_regions) >= _MAX_RESULTS_IN_REGIONS or attachment.size * 4 < attachment.segment.capacity:
-        return aligned_copy(attachment.memory)
-    _results_in_regions.add(attachment)
-    return attachment.memory
 
 
 class Lane[L: Link]:
