@@ -105,6 +105,14 @@ def test_what_a_kernel_leaves_unwritten_holds_no_earlier_result(native, parts):
     assert second(floats(-1, 2, -3, -4))[0].tolist() == [2, 0, 0, 0]
 
 
+def test_what_a_kernel_leaves_unwritten_reaches_no_later_kernel(native, parts):
+    graph = GraphBuilder()
+    found = graph.call("positives", [graph.input("x", (4,))], (4,))
+    executable = native.compile(parts(graph.finish(graph.call("add", [found, found], (4,)))))
+    assert executable.load()(W)[0].tolist() == [20, 40, 60, 80]
+    assert executable.load()(floats(-1, 2, -3, -4))[0].tolist() == [4, 0, 0, 0]
+
+
 def test_clients_that_run_at_once_get_their_own_results(native_server, factory):
     def work(number):
         with offrun.connect(native_server.address) as client:

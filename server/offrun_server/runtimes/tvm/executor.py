@@ -14,7 +14,7 @@ from . import native
 from .graph import Entry, Graph
 from .kernels import bind, find_kernel
 from .library import Library
-from .memory import ALIGNMENT, aligned_bytes, aligned_clone
+from .memory import ALIGNMENT, aligned_bytes, aligned_clone, aligned_parts
 
 
 class GraphExecutor:
@@ -75,7 +75,8 @@ class Workspace:
         # The rest of the storage holds only an argument, which is then read in place.
         owned = {entry.storage for call in graph.calls for entry in call.outputs}
         owned.update(entry.storage for entry in graph.outputs)
-        storage = {number: aligned_bytes(graph.storage[number], zeroed=True) for number in owned}
+        self._memory, parts = aligned_parts([graph.storage[number] for number in owned])
+        storage = dict(zip(owned, parts, strict=True))
         self._slots = [
             _Slot(entry, weights.get(position), storage.get(entry.storage))
             for position, (_, entry) in enumerate(graph.arguments)
@@ -96,11 +97,10 @@ class Workspace:
             self.calls.append(bind(kernels[call.kernel], [tensors[entry] for entry in entries], legacy, nbytes))
         self._names = [call.kernel for call in graph.calls]
         self._outputs = [_view(storage[entry.storage], entry) for entry in graph.outputs]
-        self._keep_alive = storage, tensors  # The bound kernels hold only their addresses.
+        self._keep_alive = tensors  # The bound kernels hold only their addresses.
 
     def run(self, arguments: Sequence[Array | None]) -> list[Array]:
-        for output in self._outputs:
-            output.fill(0)  # Kernels such as unique write only part of one, and the last run was another caller's.
+        self._memory.fill(0)  # Kernels such as unique write only some rows, and the rest were another caller's.
         for slot, given in zip(self._slots, arguments, strict=True):
             if given is not None or not slot.holds_default:
                 slot.fill(given)

@@ -1,5 +1,6 @@
 """Arrays of the sizes and at the alignment that TVM's kernels assume."""
 
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -19,10 +20,17 @@ def is_possible_shape(sizes: Sequence[int]) -> bool:
     return len(sizes) <= _MAX_RANK and min(sizes, default=0) >= 0 and math.prod(filter(None, sizes)) < 1 << 59
 
 
-def aligned_bytes(size: int, zeroed: bool = False) -> Array:
-    block = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
+def aligned_bytes(size: int) -> Array:
+    block = np.empty(size + ALIGNMENT, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + size]
+
+
+def aligned_parts(sizes: Sequence[int]) -> tuple[Array, list[Array]]:
+    """One block, and a part of it for each size."""
+    *starts, end = itertools.accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    block = aligned_bytes(end)
+    return block, [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
 def aligned_clone(array: Array) -> Array:
