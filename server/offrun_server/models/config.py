@@ -31,6 +31,7 @@ class Options(pydantic.BaseModel, extra="forbid", strict=True, frozen=True):
     input_names: list[str] | None = None
     output_names: list[str] | None = None
     threads: _Count | None = None
+    runtime_options: dict[str, str | int | float | bool] = {}
     # Files in the version's folder, where their names do not tell.
     program: str | None = None
     graph: str | None = None

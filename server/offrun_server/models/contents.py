@@ -1,13 +1,15 @@
 """Reads a stored version: its settings, and the program that its files make. It watches each file that it reads."""
 
 import contextlib
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 
 from offrun import InvalidArgument, TvmGraph, Unsupported
 from offrun._files import read_file
 from offrun._programs.mpsgraph import PACKAGE_SUFFIX, is_mpsgraph_package
 from offrun._programs.onnx_files import is_onnx, source_of_onnx
+from offrun._programs.options import as_text
 from offrun._programs.reading import read_program
 from offrun._programs.source import Source
 
@@ -40,14 +42,18 @@ def read_source(stored: Stored, options: Options) -> Source:
         raise Unsupported(f"{program.name} is Python, but there is no Python backend; export the model, as to ONNX")
     graph, params = _named(stored, options.graph), _named(stored, options.params)
     if program.suffix in _TVM_LIBRARIES:
-        graph, params = graph or _only(stored, (".json",), "graph"), params or _only(stored, (".params",), "params")
-        source, params = TvmGraph(program, graph, params).to_source(), None
+        graph = graph or _only(stored, (".json",), "graph", _may_be_a_graph)
+        if params and params.suffix in _WEIGHTS:
+            source = TvmGraph(program, graph).to_source()
+        else:
+            source, params = TvmGraph(program, graph, params or _only(stored, (".params",), "params")).to_source(), None
     else:
         source = _read_program(stored, program)
         # These hold their own weights, and a download often has the same ones beside it in another format.
         if program.suffix not in (".onnx", ".offrun", PACKAGE_SUFFIX):
             params = params or _only(stored, _WEIGHTS, "params")
     source.amended(options.runtime, params, None, options.input_names, options.output_names)
+    source.settings.options.runtime_options.update(as_text(options.runtime_options))
     if options.threads is not None:
         source.settings.options.runtime_options["threads"] = str(options.threads)
     return source
@@ -88,8 +94,19 @@ def _find_program(files: Sequence[str]) -> str:
     return candidates[0]
 
 
-def _only(stored: Stored, suffixes: tuple[str, ...], key: str) -> Path | None:
-    candidates = [file for file in stored.files if file.endswith(suffixes)]
+def _may_be_a_graph(path: Path) -> bool:
+    """Labels and a tokenizer's settings are JSON too. A damaged file counts, so that its fault is reported."""
+    try:
+        content = json.loads(read_file(path))
+    except ValueError, RecursionError:
+        return True
+    return isinstance(content, dict) and "nodes" in content
+
+
+def _only(
+    stored: Stored, suffixes: tuple[str, ...], key: str, fits: Callable[[Path], bool] = lambda path: True
+) -> Path | None:
+    candidates = [file for file in stored.files if file.endswith(suffixes) and fits(stored.watch(stored.folder / file))]
     if len(candidates) > 1:
         raise InvalidArgument(f"any of {candidates} could be the {key}; set `{key}` in {TOML}")
-    return stored.watch(stored.folder / candidates[0]) if candidates else None
+    return stored.folder / candidates[0] if candidates else None

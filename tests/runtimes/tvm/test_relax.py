@@ -11,6 +11,7 @@ import pytest
 import offrun
 from offrun._dtypes import all_codes
 from offrun_server.runtimes.tvm.relax_format import check_program
+from tests.support.models import store
 from tests.support.servers import Server
 
 from .builders import floats, require_compiler, sum_graph, u64
@@ -62,6 +63,16 @@ def test_weights_go_to_compile_or_to_load_params(load):
     later = load()
     later.load_params({"w": X})
     assert lists(load(params={"w": X})(X[None])) == lists(later(X[None])) == [[[26, 21, 39, 44]]]
+
+
+def test_a_model_directory_chooses_the_function_and_the_weights(libraries, tmp_path):
+    library = (libraries / "many.so").read_bytes()
+    store(tmp_path / "models/weighted/1", many_so=library, model_toml='params = "w.npz"', config_json="{}")
+    np.savez(tmp_path / "models/weighted/1/w.npz", w=X)
+    store(tmp_path / "models/nested/1", many_so=library, model_toml='runtime_options = {function = "nested"}')
+    with Server(tmp_path) as server, offrun.connect(server.address) as client:
+        assert lists(client.model("weighted")(X[None])) == [[[26, 21, 39, 44]]]
+        assert len(client.model("nested")(X)) == 5
 
 
 def test_tuples_are_flattened_and_counted_without_a_run(load):
