@@ -82,3 +82,9 @@ def dtype_from_proto(message: tensor_pb2.DataType) -> DType:
 
 def format_type(dtype: DType | None, shape: tuple[int | str, ...]) -> str:
     return "any tensor" if dtype is None else f"{dtype.name}[{', '.join(map(str, shape))}]"
+
+
+def check_booleans(array: Array, what: object) -> None:
+    """Runtimes assume 0 or 1, and give wrong sums and negations for any other byte."""
+    if array.view(np.uint8).max(initial=0) > 1:
+        raise InvalidArgument(f"{what} has a byte that is neither 0 nor 1")

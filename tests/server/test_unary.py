@@ -132,6 +132,20 @@ def test_a_name_and_an_index_together_are_refused(call):
         assert (code, details) == ("INVALID_ARGUMENT", "both the name 'y' and the index 0 are given; leave one out")
 
 
+def test_a_bool_that_is_neither_0_nor_1_is_refused(server):
+    call = Caller(server, programs.identity("tensor<4xi1>"))
+    flags = {"dtype": {"code": 6, "bits": 8}, "shape": [4]}
+    call("SetInput", loaded=call.loaded, index=0, tensor=Tensor(**flags, data=b"\0\1\0\1"))
+    code, _, details = call.error("SetInput", loaded=call.loaded, index=0, tensor=Tensor(**flags, data=b"\0\1\0\xff"))
+    assert (code, details) == ("INVALID_ARGUMENT", "tensor 0 has a byte that is neither 0 nor 1")
+    call("Release", end_lease=True)
+
+
+def test_a_program_with_both_text_and_data_is_refused(call):
+    program = {"text": programs.SUM_AND_PRODUCT, "data": programs.negate([4]).encode()}
+    assert call.error("Compile", program=program)[2] == "the program has both text and data; give one"
+
+
 def test_each_error_has_its_status_and_reason(call):
     assert call.error("Compile", program={"text": "é" * 20_000})[:2] == ("INVALID_ARGUMENT", "COMPILE_ERROR")
     assert call.error("Load", executable=call.compiled.executable, device="tpu")[:2] == ("UNIMPLEMENTED", "UNSUPPORTED")

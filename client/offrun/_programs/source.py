@@ -36,6 +36,8 @@ class Source:
         }
         if len(files) < len(request.program.files) or any(f.ndim != 1 or f.dtype != np.uint8 for f in files.values()):
             raise InvalidArgument("each of a program's files must be a uint8 vector with a name of its own")
+        if request.program.data and request.program.text:
+            raise InvalidArgument("the program has both text and data; give one")
         if inline := request.program.data or request.program.text.encode():
             files = {"": np.frombuffer(inline, np.uint8), **files}
         if not files or not len(next(iter(files.values()))):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted
-from offrun._dtypes import format_type
+from offrun._dtypes import check_booleans, format_type
 from offrun._wire.messages import MAX_MESSAGE_BYTES, Attachment, Data, sized_field, view_of
 from offrun._wire.tensors import Payload, read_layout
 from offrun.v1 import execution_pb2 as pb
@@ -58,7 +58,7 @@ def _check_keys(values: list[Any]) -> None:
 
 
 async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
-    tensors, arrays = [], []
+    tensors, arrays, labels = [], [], []
     for position, value in enumerate(values):
         if value.buffer:
             continue
@@ -75,9 +75,13 @@ async def _take_bytes(context: Context, values: list[Any]) -> Attachment:
             raise InvalidArgument(f"{what} has {len(data)} bytes, but {needed}")
         tensors.append(tensor)
         arrays.append(layout.view(data))
+        labels.append(what)
     payload = Payload(arrays)
     _check_unary_size(payload.size, "request")
     context.check_size(payload.size, "the request")
+    for array, what in zip(arrays, labels, strict=True):
+        if array.dtype == bool:
+            check_booleans(array, what)
     for tensor, description in zip(tensors, payload.packing.tensors, strict=True):
         tensor.CopyFrom(description)
     return await context.attach_aside(payload)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offrun import InvalidArgument, NotFound, ResourceExhausted
-from offrun._dtypes import DType, Shape
+from offrun._dtypes import DType, Shape, check_booleans
 from offrun._wire.messages import Attachment, Data, view_of
 from offrun._wire.tensors import ANY_LENGTH, Packing, Payload, packing_for, read_layout
 from offrun.v1 import execution_pb2 as pb
@@ -188,4 +188,4 @@ def check_raw(call: Call, tensors: Sequence[Data]) -> None:
         if len(data) != each.nbytes:
             raise InvalidArgument(f"{each} needs {each.nbytes} bytes, but has {len(data)}")
         if each.datatype == "BOOL":
-            each.check_booleans(data)
+            check_booleans(np.frombuffer(data, np.uint8), each)

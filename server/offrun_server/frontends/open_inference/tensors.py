@@ -41,11 +41,6 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         return f"input {brief(self.name)}, {self.datatype}{list(self.shape)},"
 
-    def check_booleans(self, data: bytes | memoryview) -> None:
-        # Runtimes assume 0 or 1, and give wrong sums and negations for any other byte.
-        if np.frombuffer(data, np.uint8).max(initial=0) > 1:
-            raise InvalidArgument(f"{self} has a byte that is neither 0 nor 1")
-
     def pack(self, values: list[Any]) -> bytes:
         """The bytes for a list, flat or nested. A number that does not fit is refused."""
         if values and type(values[0]) is list:
