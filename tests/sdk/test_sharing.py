@@ -158,6 +158,20 @@ def test_a_result_that_is_written_after_a_fork_changes_in_that_process_alone(ser
     assert run_script(script, server) == "{-1.0}\n{-2.0}\n{-4.0}\n"
 
 
+def test_more_calls_at_once_than_a_process_has_descriptors(server):
+    script = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        async def main():
+            async with offrun.aio.connect(ADDRESS, timeout=30) as client:
+                buffers = await asyncio.gather(*(client.put(np.full(20_000, n, np.float32)) for n in range(200)))
+                tensors = await asyncio.gather(*(buffer.fetch() for buffer in buffers))
+                print(all(set(tensor.tolist()) == {n} for n, tensor in enumerate(tensors)))
+        asyncio.run(main(), debug=False)
+    """
+    assert run_script(script, server) == "True\n"
+
+
 def test_local_needs_no_main_guard_opens_no_port_and_ends_with_its_client(server):
     script = """
         import psutil

@@ -1,6 +1,7 @@
 """A lane is an ordered sequence of calls that outlives its links: what one link lost, the next carries again."""
 
 import itertools
+import resource
 import threading
 import time
 import weakref
@@ -78,6 +79,9 @@ class Shared:
         self.dropped: deque[int] = deque()
         self.given_up = 0  # The id of the last call that was abandoned after it was sent.
         self.regions = RegionPool()
+        # A region takes two descriptors, and grpcio aborts the process if it finds none left.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self.max_calls_in_regions = min(descriptors // 8, 4096) if descriptors > 0 else 4096
 
     def close(self) -> None:
         self.dialer.closed = True
@@ -179,7 +183,12 @@ class Lane[L: Link]:
         payload = call.payload
         needed = max(payload.size, call.expected_bytes)
         call.region = None
-        if needed > INLINE_BYTES and link.shares_memory and payload.shareable:
+        if (
+            needed > INLINE_BYTES
+            and link.shares_memory
+            and payload.shareable
+            and len(self.pending) <= self.shared.max_calls_in_regions
+        ):
             # It gets a pool only once the server has answered, since until then a worker may write to it.
             call.region = Region(self.shared.regions.take(needed), payload.size)
             payload.write(call.region.memory)
