@@ -39,6 +39,9 @@ class _ReplicaDialer(Dialer):
     def may_change_lease(self, lane: int) -> bool:
         return True
 
+    def renew_lease(self) -> None:
+        pass
+
     def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         try:
             if self.lost or lane in self._opened:

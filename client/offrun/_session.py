@@ -188,6 +188,11 @@ class Session:
     def _send_news(self) -> None:
         """Runs on the sweeper's thread, for news that no request of the caller's has carried."""
         due = time.monotonic() >= self._next_heartbeat
+        if self.driver.paused:
+            if due and self.dialer.keep_for:
+                self._next_heartbeat = time.monotonic() + self._heartbeat / 2
+                self.dialer.renew_lease()
+            return
         last = self._last_news
         unheard = last is not None and (last.response is None or last.failed)
         if not self.dialer.closed and (due or unheard or self._shared.dropped or self._shared.settled):

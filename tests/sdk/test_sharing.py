@@ -172,6 +172,17 @@ def test_more_calls_at_once_than_a_process_has_descriptors(server):
     assert run_script(script, server) == "True\n"
 
 
+def test_an_async_client_keeps_its_lease_between_event_loops(server):
+    script = """
+        async def put():
+            return await (await offrun.aio.connect(ADDRESS, same_host=False, keep_for=1.2)).put(X)
+        buffer = asyncio.run(put(), debug=False)
+        time.sleep(1.6)
+        print(asyncio.run(buffer.fetch(), debug=False).tolist())
+    """
+    assert run_script(script, server) == "[1.0, 1.0, 1.0, 1.0]\n"
+
+
 def test_local_needs_no_main_guard_opens_no_port_and_ends_with_its_client(server):
     script = """
         import psutil

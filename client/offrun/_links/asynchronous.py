@@ -56,6 +56,11 @@ class AsyncDriver:
         self._thread = threading.get_ident()
         self._bind(asyncio.get_running_loop())
 
+    @property
+    def paused(self) -> bool:
+        """As between two calls of `asyncio.run`, the first of which took its gRPC link with it."""
+        return not self._loop.is_running()
+
     def _bind(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._reconnecting: asyncio.Task[None] | None = None
@@ -175,9 +180,8 @@ class AsyncDriver:
         self._bulk.give_back(lane)
 
     def from_sweeper(self, make_call: Callable[[], Call]) -> None:
-        if self._loop.is_running():
-            with contextlib.suppress(RuntimeError):  # It closed just now.
-                self._loop.call_soon_threadsafe(lambda: self._post_once(make_call()))
+        with contextlib.suppress(RuntimeError):  # The loop closed just now.
+            self._loop.call_soon_threadsafe(lambda: self._post_once(make_call()))
 
     def _post_once(self, call: Call) -> None:
         if call.id in self.lane.pending:

@@ -169,6 +169,8 @@ class BulkLanes:
 
 
 class BlockingDriver:
+    paused = False
+
     def __init__(self, shared: Shared) -> None:
         self.lane = BlockingLane(shared)
         self._bulk = BulkLanes(shared)

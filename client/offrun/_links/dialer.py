@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from .._errors import Unavailable
+from .._errors import Error, Unavailable
 from .._wire.messages import encode
 from ..v1 import execution_pb2 as pb
 from .cookies import Metadata, cookie_header
@@ -18,7 +18,7 @@ from .link import BlockingLink
 from .socket_link import SocketLink
 
 _GREETING_SECONDS = 2.0
-_MAIN_LANE = 1
+_NO_LANE, _MAIN_LANE = 0, 1
 
 
 class LeaseElsewhere(Exception):
@@ -59,7 +59,7 @@ class Dialer:
         return pb.Hello(lease=self.lease, keep_for=self.keep_for, lane=lane, last_handle=self.last_handle)
 
     def may_change_lease(self, lane: int) -> bool:
-        return lane <= _MAIN_LANE
+        return lane == _MAIN_LANE
 
     def open(self, lane: int, deadline: float | None = None, since: float | None = None) -> BlockingLink:
         """Try until `wait` seconds after `since`, or until `deadline` if that is sooner, and at least once."""
@@ -89,6 +89,11 @@ class Dialer:
             pause = min(pause * 2, 0.25)
         raise Unavailable("the client is closed")
 
+    def renew_lease(self) -> None:
+        """For a client whose links cannot be used. The lease then lasts another `keep_for`."""
+        with contextlib.suppress(Error, LeaseElsewhere):
+            self.open(_NO_LANE).close()
+
     def end_lease(self) -> None:
         """Try once. If it fails, the lease ends by itself after `keep_for`."""
         self.closed = True
@@ -96,7 +101,7 @@ class Dialer:
         # Neither way starts a thread, which Python forbids while it exits.
         with contextlib.suppress(OSError, grpc.RpcError):
             if self._offer is not None:
-                with contextlib.closing(self._open_socket(self._offer, 0, _GREETING_SECONDS)) as link:
+                with contextlib.closing(self._open_socket(self._offer, _NO_LANE, _GREETING_SECONDS)) as link:
                     link.send(encode([(0, pb.Request(release=goodbye).SerializeToString(), b"")]))
                     link.receive(_GREETING_SECONDS)
             elif self.endpoint is not None and self.lease:
@@ -125,7 +130,7 @@ class Dialer:
             # On another host, or behind a tunnel or a container's port, there is no such socket.
             with contextlib.suppress(OSError):
                 # With no lane at first, since naming this one would close the link that may still be needed.
-                self._open_socket(welcome.same_host, 0, _GREETING_SECONDS).close()
+                self._open_socket(welcome.same_host, _NO_LANE, _GREETING_SECONDS).close()
                 nearer = self._open_socket(welcome.same_host, lane, _GREETING_SECONDS)
                 self._offer = welcome.same_host
                 link.close()
