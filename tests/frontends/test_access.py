@@ -164,6 +164,11 @@ def test_mutual_tls_admits_only_certificates_that_the_authority_signed(tmp_path,
         subprocess.run([*request.split(), *files, *signer], check=True, capture_output=True)
         return pair
 
+    def as_windows_saves(path):
+        copy = path.with_name(f"saved-{path.name}")
+        copy.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+        return copy
+
     def over_https(*pair):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(ca)
@@ -176,7 +181,11 @@ def test_mutual_tls_admits_only_certificates_that_the_authority_signed(tmp_path,
     ca, ca_key = certify("ca")
     own, member = (certify(name, "-CA", ca, "-CAkey", ca_key) for name in ("server", "member"))
     stranger = certify("stranger")
-    with Server(tmp_path, "--tls-cert", own[0], "--tls-key", own[1], "--tls-client-ca", ca) as server:
+    saved = [as_windows_saves(each) for each in (*own, ca, *member)]
+    with Server(tmp_path, "--tls-cert", saved[0], "--tls-key", saved[1], "--tls-client-ca", saved[2]) as server:
+        offrun.connect(server.address, tls=tuple(saved[2:]), wait=0).close()
+        with pytest.raises(offrun.Unavailable, match="without TLS"):
+            offrun.connect(server.address, wait=0)
         assert over_https(*member) == 200
         offrun.connect(server.address, tls=(ca, *member)).close()
         for pair in ((), stranger):
@@ -197,3 +206,18 @@ def test_mutual_tls_admits_only_certificates_that_the_authority_signed(tmp_path,
         np.save(tmp_path / "x.npy", X[1])
         command = [*OFFRUN, "run", "negate.mlir", "x.npy", "--server", server.address, "--tls-ca", ca]
         assert "-7." in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_a_tls_file_or_token_of_the_wrong_kind_is_refused_by_name(server, tmp_path):
+    empty, certificate = tmp_path / "empty.pem", tmp_path / "certificate.pem"
+    empty.touch()
+    certificate.write_text("-----BEGIN CERTIFICATE-----")
+    for options, message in (
+        ({"tls": empty}, "empty.pem must hold a certificate"),
+        ({"tls": (True, empty, empty)}, "empty.pem must hold a certificate"),
+        ({"tls": (True, certificate, certificate)}, "certificate.pem must hold a private key"),
+        ({"tls": certificate.read_text()}, "not their contents"),
+        ({"token": b"secret"}, "must be a string"),
+    ):
+        with pytest.raises(offrun.InvalidArgument, match=message):
+            offrun.connect(server.address, wait=0, **options)

@@ -83,7 +83,7 @@ class Dialer:
                 if time.monotonic() >= give_up:
                     raise Unavailable(
                         f"cannot reach an offrun server at {self.endpoint.address} (tried for {self.wait:g} s): "
-                        f"{error}. Is `offrun serve` running there?"
+                        f"{error}. Is `offrun serve` running there{self.endpoint.tls_hint}?"
                     ) from None
             time.sleep(max(min(pause, give_up - time.monotonic()), 0))
             pause = min(pause * 2, 0.25)

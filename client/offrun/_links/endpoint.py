@@ -1,5 +1,6 @@
 """Where a server is, and how to prove who is calling."""
 
+import codecs
 import os
 import re
 from pathlib import Path
@@ -36,11 +37,15 @@ class Endpoint:
             token = os.environ.get("OFFRUN_TOKEN")
         if not token and (token_file := os.environ.get("OFFRUN_TOKEN_FILE")):
             token = next((line.token for line in read_tokens(Path(token_file))), None)
-        token = (token or "").strip()
+        if not isinstance(token, str | None):
+            raise InvalidArgument(f"the token is a {type(token).__name__}, but must be a string")
+        token = (token or "").removeprefix("\ufeff").strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token must be one line of ASCII")
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = _credentials(tls)
+        # A server that wants TLS, or a client certificate, only hangs up.
+        self.tls_hint = ", with TLS and certificates that match this client's" if tls else ", without TLS"
 
     def channel(self) -> grpc.Channel:
         if self._credentials:
@@ -68,8 +73,23 @@ def _credentials(tls: Tls) -> grpc.ChannelCredentials | None:
         files = tls
     else:
         raise InvalidArgument("as a tuple, tls must be (CA file or True, certificate file, key file)")
-    roots, chain, secret = (None if not file or file is True else read_file(Path(file)) for file in files)
+    roots, chain, secret = (
+        None if not file or file is True else read_pem(file, label)
+        for file, label in zip(files, ("CERTIFICATE", "CERTIFICATE", "PRIVATE KEY"), strict=True)
+    )
     return grpc.ssl_channel_credentials(roots, secret, chain)
+
+
+def read_pem(file: _File, label: str) -> bytes:
+    """grpcio cannot read past a byte order mark. Given an empty file it aborts, or trusts the usual roots."""
+    if not isinstance(file, str | os.PathLike) or "-----BEGIN" in str(file):
+        raise InvalidArgument(
+            f"tls takes the paths of files, not their contents; this {type(file).__name__} is no path"
+        )
+    content = read_file(Path(file)).replace(codecs.BOM_UTF8, b"")  # Joined files have one each.
+    if f"{label}-----".encode() not in content or (label == "PRIVATE KEY" and b"ENCRYPTED" in content):
+        raise InvalidArgument(f"{file} must hold a {label.lower()} as PEM text, in UTF-8 and with no passphrase")
+    return content
 
 
 class TokenLine(NamedTuple):

@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from offrun import Error
-from offrun._files import read_file
+from offrun._links.endpoint import read_pem
 from offrun._wire.messages import GRPC_OPTIONS
 
 from ..settings import Settings
@@ -89,8 +89,8 @@ def _bind(server: grpc.aio.Server, settings: Settings) -> str:
     try:
         if settings.tls_cert is None or settings.tls_key is None:
             return f"{settings.url_host}:{server.add_insecure_port(address)}"
-        pair = read_file(settings.tls_key), read_file(settings.tls_cert)
-        authorities = read_file(settings.tls_client_ca) if settings.tls_client_ca else None
+        pair = read_pem(settings.tls_key, "PRIVATE KEY"), read_pem(settings.tls_cert, "CERTIFICATE")
+        authorities = read_pem(settings.tls_client_ca, "CERTIFICATE") if settings.tls_client_ca else None
         credentials = grpc.ssl_server_credentials([pair], authorities, require_client_auth=authorities is not None)
         return f"{settings.url_host}:{server.add_secure_port(address, credentials)}"
     except RuntimeError:
