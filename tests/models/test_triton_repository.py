@@ -85,6 +85,7 @@ def test_the_version_policy_chooses_what_is_served(sdk, root, name, policy, serv
         ("instance_group { kind: KIND_GPU gpus: 7 }", "no device 'cuda:7'"),
         ("sequence_batching {}", "sequence_batching is not supported"),
         ('input { name: "x" data_type: TYPE_FP16 dims: [-1, 4] }', r"float16\[-1, 4\], but the program has float32"),
+        ('input { name: "x" data_type: TYPE_FP32 dims: [4] }', "dims include the first axis if, and only if"),
         ('input { name: "z" data_type: TYPE_FP32 dims: [-1, 4] }', "has an input 'z', but the program has"),
     ],
 )
@@ -130,6 +131,22 @@ def test_a_scalar_is_declared_with_dims_of_1(sdk, root, name):
     store(root / name, config_pbtxt=tensors)
     store(root / name / "1", model_onnx=times(2, "(float x) => (float y)"))
     assert sdk.model(name)([3.0])[0].tolist() == [6]
+
+
+@pytest.mark.parametrize("config", ['backend: "onnxruntime"', "max_batch_size: 4 dynamic_batching {}"])
+async def test_an_unlisted_tensor_with_one_value_a_row_has_tritons_shape(tasks, root, name, config):
+    store(root / name, config_pbtxt=config)
+    store(root / name / "1", model_onnx=LOOKUP)
+    model = await tasks.model(name)
+    results = await asyncio.gather(*(model([[n], [9 - n]]) for n in range(10)))
+    assert [found.tolist() for (found,) in results] == [[[10 * n], [90 - 10 * n]] for n in range(10)]
+
+
+def test_an_unlisted_scalar_has_tritons_shape(sdk, root, name):
+    store(root / name, config_pbtxt="")
+    scaled = onnx_model("(float[n] x, float k) => (float[n] y, float total)", "y = Mul(x, k) total = Identity(k)")
+    store(root / name / "1", model_onnx=scaled)
+    assert [each.tolist() for each in sdk.model(name)([1.0, 2.0], [3.0])] == [[3, 6], [3]]
 
 
 @pytest.mark.parametrize(

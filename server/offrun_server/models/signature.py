@@ -17,18 +17,22 @@ class Signature:
 
     def __init__(self, program: Program, triton: TritonSettings | None, max_rows: int) -> None:
         inputs, outputs = program.inputs, program.outputs
+        widened_inputs, widened_outputs = (_widened(specs, program, triton) for specs in (inputs, outputs))
         triton = triton or TritonSettings()
         self.max_rows = max_rows
-        listed_inputs, listed_outputs = _with_scalars(triton.inputs, inputs), _with_scalars(triton.outputs, outputs)
+        listed_inputs = _with_scalars(triton.inputs, inputs) or widened_inputs
+        listed_outputs = _with_scalars(triton.outputs, outputs) or widened_outputs
         self._reshaped_inputs = {each.name: each for each in listed_inputs if each.reshape is not None}
         self._reshaped_outputs = {each.name: each for each in listed_outputs if each.reshape is not None}
         declared = {each.name: _declared_spec(each, inputs) for each in listed_inputs}
-        if declared and (missing := [name for name in inputs.names if name not in declared]):
+        if triton.inputs and (missing := [name for name in inputs.names if name not in declared]):
             raise InvalidArgument(f"config.pbtxt leaves out the program's inputs {missing}")
         self.inputs = self._specs("input", [declared.get(spec.name, spec) for spec in inputs.specs])
         if not program.names_bind:
             self.inputs = self.inputs.independent(from_axis=1 if max_rows else 0)
-        self.outputs = self._specs("output", [_declared_spec(o, outputs) for o in listed_outputs] or outputs.specs)
+        served = {} if triton.outputs else {spec.name: spec for spec in outputs.specs}
+        served |= {each.name: _declared_spec(each, outputs) for each in listed_outputs}
+        self.outputs = self._specs("output", list(served.values()))
         self.output_positions = outputs.indices(self.outputs.names)
 
     def check_rows(self, shapes: Sequence[Shape]) -> None:
@@ -75,6 +79,23 @@ def _with_scalars(listed: Sequence[Declared], specs: Specs) -> list[Declared]:
     ]
 
 
+def _widened(specs: Specs, program: Program, triton: TritonSettings | None) -> list[Declared]:
+    """Where Triton fills in a configuration, a tensor with no axis besides the batch gains one of size 1."""
+    if triton is None or program.runtime != "onnxruntime":
+        return []
+    # Given no tensors at all, it takes the first axes for a batch if none of them is fixed.
+    batched = triton.max_batch_size or (
+        not (triton.inputs or triton.outputs)
+        and all(spec.shape and isinstance(spec.shape[0], str) for spec in program.inputs.specs + program.outputs.specs)
+    )
+    batch = (-1,) if batched else ()
+    return [
+        Declared(spec.name, spec.dtype, (*batch, 1), batch)
+        for spec in specs.specs
+        if spec.dtype is not None and len(spec.shape) == len(batch)
+    ]
+
+
 def _declared_spec(declared: Declared, specs: Specs) -> TensorSpec:
     if declared.name not in specs.names:
         raise InvalidArgument(f"config.pbtxt has an {specs.role} {declared.name!r}, but the program has {specs}")
@@ -83,9 +104,10 @@ def _declared_spec(declared: Declared, specs: Specs) -> TensorSpec:
     sizes = [size if isinstance(size, int) else -1 for size in own.shape]
     agree = len(inner) == len(sizes) and all(a == b or -1 in (a, b) for a, b in zip(inner, sizes, strict=True))
     if own.dtype is not None and (own.dtype != declared.dtype or not agree):
+        hint = "; dims include the first axis if, and only if, max_batch_size is 0" if len(inner) != len(sizes) else ""
         raise InvalidArgument(
             f"config.pbtxt makes {specs.role} {declared.name!r} {format_type(declared.dtype, inner)}, "
-            f"but the program has {format_type(own.dtype, own.shape)}"
+            f"but the program has {format_type(own.dtype, own.shape)}{hint}"
         )
     if inner.count(-1) != declared.shape.count(-1) or abs(math.prod(inner)) != abs(math.prod(declared.shape)):
         raise InvalidArgument(f"config.pbtxt cannot reshape {declared.name!r} from {declared.shape} to {inner}")
