@@ -70,6 +70,12 @@ def test_dependent_requests_and_chunks_need_no_reply_in_between(stream):
     assert responses[6].attachment == (X * 3).tobytes()
 
 
+def test_a_request_sent_again_gets_its_answer_though_there_is_no_room_for_its_upload(stream):
+    stream.ask(id=3, attachment=X.tobytes(), **put(10))
+    first = stream.ask(id=4, once=True, **step(10, 11))
+    assert stream.ask(id=4, once=True, execute=step(10, 11)["execute"], chunked=1 << 50) == first
+
+
 def test_a_request_sent_again_takes_effect_once_and_the_old_stream_ends(stream, channel):
     stream.ask(id=3, attachment=X.tobytes(), **put(10))
     first = stream.ask(id=4, once=True, **step(10, 11))

@@ -146,6 +146,9 @@ class Stream:
             context.check_program(request.compile.program)
             return context.region(request.chunked, request.expected_bytes)
         except ResourceExhausted as error:
+            if earlier := self._lease.exchanges.get(request.id):  # It has taken effect, and needs its bytes no more.
+                earlier.repeat(b"", self._answer)
+                return None
             self._lease.refuse(request.execute.execution.results, error)
             refusal = pb.Response(error=error_to_proto(error))
             self._answer(request.id, refusal.SerializeToString(), b"", b"")
