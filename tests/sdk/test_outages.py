@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from offrun._wire.messages import encode
 from offrun.v1 import execution_pb2 as pb
 from tests.support import programs
 from tests.support.proxy import Proxy
-from tests.support.servers import got, load
+from tests.support.servers import eventually, got, load
 
 X = np.array([1, 2, 3, 4], np.float32)
 both_clients = pytest.mark.parametrize("api", [offrun, offrun.aio])
@@ -108,3 +109,15 @@ async def test_a_large_call_that_timed_out_cannot_land_after_a_later_one(server,
     await got(loaded.execute())
     assert np.asarray(await got(loaded.fetch_output(0)))[0] == -2
     await got(client.close())
+
+
+def test_closing_ends_a_call_that_is_reconnecting_to_a_silent_server(server):
+    with Proxy(server.port) as proxy, ThreadPoolExecutor() as pool:
+        client = offrun.connect(proxy.address, same_host=False, wait=15, keep_for=0)
+        proxy.frozen = True
+        proxy.cut()
+        call = pool.submit(client.models)
+        eventually(lambda: proxy._sockets)
+        proxy.refusing = True  # Or the goodbye would wait for its answer.
+        client.close()
+        assert "closed" in str(call.exception(8))

@@ -44,6 +44,7 @@ class Dialer:
         self.endpoint, self._same_host, self._offer = endpoint, same_host, offer
         self.lease = ""
         self.cookies: dict[str, str] = {}  # A proxy's, which lead to the lease's server.
+        self._greeting: BlockingLink | None = None
         self._joining = threading.Lock()  # Or two lanes could each replace an ended lease with one of their own.
 
     @property
@@ -88,6 +89,12 @@ class Dialer:
             time.sleep(max(min(pause, give_up - time.monotonic()), 0))
             pause = min(pause * 2, 0.25)
         raise Unavailable("the client is closed")
+
+    def close(self) -> None:
+        """Whoever is waiting for a silent server's welcome stops."""
+        self.closed = True
+        if (link := self._greeting) is not None:
+            link.close()
 
     def renew_lease(self) -> None:
         """For a client whose links cannot be used. The lease then lasts another `keep_for`."""
@@ -146,11 +153,14 @@ class Dialer:
         self, link: BlockingLink, hello: pb.Hello, timeout: float, offer: pb.SameHostOffer | None = None
     ) -> pb.Welcome:
         try:
+            self._greeting = link
             welcome = link.greet(hello, timeout)
             if offer is not None and not hmac.compare_digest(welcome.same_host.proof.encode(), offer.proof.encode()):
                 raise ConnectionRefusedError("the socket belongs to another server")
         except BaseException:
             link.close()
             raise
+        finally:
+            self._greeting = None
         self.max_request_bytes = welcome.max_request_bytes
         return welcome

@@ -84,7 +84,7 @@ class Shared:
         self.max_calls_in_regions = min(descriptors // 8, 4096) if descriptors > 0 else 4096
 
     def close(self) -> None:
-        self.dialer.closed = True
+        self.dialer.close()
         for lane in list(self.lanes):
             lane.close()
 
