@@ -37,6 +37,11 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize("separator", "\f\x85\u2028")
+def test_a_comment_runs_to_the_end_of_its_line(read, separator):
+    assert read(f"# Once:{separator}max_batch_size: 4\n").triton.max_batch_size == 0
+
+
 @pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n"), ("utf-8", "\r")])
 def test_settings_are_honoured_and_tuning_is_logged(read, caplog, saved):
     caplog.set_level(logging.INFO, "offrun")

@@ -73,7 +73,7 @@ def read_config(path: Path, name: str) -> Config:
 
 def _parse(content: bytes) -> oip.ModelConfig:
     # Only a comment can be in another encoding. The parser would take a lone CR for part of one.
-    text = "\n".join(content.decode("utf-8-sig", errors="replace").splitlines())
+    text = re.sub("\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
     text = _EMPTY_LISTS.sub(lambda found: "\n" * found[0].count("\n"), text)
     try:
         return text_format.Parse(text, oip.ModelConfig())
