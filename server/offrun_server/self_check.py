@@ -1,6 +1,5 @@
 """Runs one small program on each runtime and device, and compares its result with NumPy's."""
 
-import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ import numpy as np
 
 from offrun import Client, Error, InvalidArgument, RuntimeInfo
 
-from .models.directory import is_one_model
+from .models.directory import refuse_one_model
 from .runtimes.interface import RuntimeSettings, find_providers
 
 _X = np.random.default_rng(0).standard_normal((8, 8), np.float32)
@@ -66,11 +65,7 @@ _SAMPLES: dict[str, Callable[[], bytes | None]] = {"stablehlo-text": _stablehlo,
 def check_model_directory(path: Path) -> None:
     if not path.is_dir():
         raise InvalidArgument(f"there is no directory {path}")
-    with contextlib.suppress(OSError):  # The server says which folder it cannot read.
-        if is_one_model(path):
-            raise InvalidArgument(
-                f"{path} is one model's folder; give the directory that holds it, {path.resolve().parent}"
-            )
+    refuse_one_model(path)
 
 
 def check_runtimes(client: Client) -> Iterator[Finding]:

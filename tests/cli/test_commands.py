@@ -86,6 +86,12 @@ def test_doctor_knows_one_models_folder_from_a_directory_of_them(offrun_command,
     assert status == 1 and "ranker is one model's folder" in complaint
 
 
+def test_serve_refuses_one_models_folder(offrun_command, tmp_path):
+    store(tmp_path / "ranker/1", model_onnx=times(2))
+    status, _, complaint = offrun_command("serve", "ranker", "--port=0", "--http-port=0", stderr=-1, timeout=30)
+    assert status == 1 and "ranker is one model's folder" in complaint and complaint.count("\n") == 1
+
+
 def test_a_terminal_shows_progress(offrun_command):
     ours, theirs = pty.openpty()
     assert offrun_command("publish", "lookup", "lookup.onnx", stderr=theirs)[:2] == (0, "lookup version 1 is serving\n")

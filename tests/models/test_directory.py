@@ -12,6 +12,7 @@ import pytest
 import safetensors.numpy
 
 import offrun
+from offrun_server.models.directory import Directory
 
 from ..support import programs
 from ..support.models import exported, onnx_model, store, times
@@ -239,3 +240,13 @@ def test_200_good_and_failed_loads_leave_nothing_behind(tmp_path):
 
         before, after = usage(10), usage(200)
     assert (after <= before + np.array([15 << 20, 4, 4])).all(), (before, after)
+
+
+def test_what_an_unpublished_model_named_7_leaves_is_not_one_models_folder(tmp_path):
+    store(tmp_path / "7/1", model_onnx=times(2))
+    Directory(tmp_path).remove("7", 0)
+    assert Directory(tmp_path).versions("7") == {}
+
+
+def test_the_log_says_where_the_models_are(serving, root):
+    assert f"models are in {root}\n" in serving.log

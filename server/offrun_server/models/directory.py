@@ -83,6 +83,7 @@ class Directory:
         self._root = root.absolute()
         if self._root.exists() and not self._root.is_dir():
             raise InvalidArgument(f"{root} is a file, but MODELS must be the directory that holds the models")
+        refuse_one_model(root)
 
     def names(self) -> set[str]:
         found = set()
@@ -241,13 +242,22 @@ def describe(folder: Path, shared_config: Path | None = None) -> Stored:
     return Stored(folder, files, config, {})
 
 
-def is_one_model(folder: Path) -> bool:
+def refuse_one_model(folder: Path) -> None:
+    """Its versions would be served as models named 1 and 2, without its settings."""
+    with contextlib.suppress(OSError):  # The scan says which folder it cannot read.
+        if _is_one_model(folder):
+            raise InvalidArgument(
+                f"{folder} is one model's folder; give the directory that holds it, {folder.resolve().parent}"
+            )
+
+
+def _is_one_model(folder: Path) -> bool:
     """As opposed to a directory of models, any of which may have a number for its name."""
     numbered = [Path(entry) for entry in _entries(folder) if _is_version(entry)]
     others = [entry for entry in _entries(folder) if entry.is_dir() and not _is_version(entry)]
     if any(_is_version(entry) for each in [*numbered, *map(Path, others)] for entry in _entries(each)):
         return False
-    return bool(_shared_config(folder) or (numbered and not others))
+    return bool(_shared_config(folder) or (any(map(_entries, numbered)) and not others))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import os
 import sys
 import time
 from collections import Counter
@@ -47,6 +48,8 @@ class Models:
         self._front = front
         front.supervisors.append(self.engine.supervisor)
         self._directory = Directory(settings.models)
+        missing = "" if os.path.isdir(settings.models) else ", which does not exist yet"
+        log.info("models are in %s%s", settings.models.absolute(), missing)
         self._models: dict[str, Model] = {}
         self._forms: dict[bytes, tuple[Version, Form]] = {}
         self._unchecked: Counter[str] = Counter()  # By model: calls that wait for it to load, or to compile.
