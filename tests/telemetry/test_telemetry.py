@@ -8,6 +8,7 @@ import urllib.request
 import grpc
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import TracerProvider
@@ -90,6 +91,23 @@ def test_calls_that_run_out_of_time_or_reach_no_version_are_errors(observed):
 
     assert observed.http("/v2/models/broken/infer", {"inputs": []}, {"Authorization": f"Bearer {TOKEN}"})[0] == 503
     assert scrape(observed, model="broken", version="", reason="UNAVAILABLE") == {"offrun_errors_total": 1}
+
+
+def test_calls_that_the_protocol_itself_refuses_are_errors(observed):
+    with offrun.connect(observed.address, TOKEN) as client:
+        client.publish("picky", client.compile(LOOKUP))
+    headers = {"authorization": f"Bearer {TOKEN}"}
+    body = {"inputs": [{"name": "index", "datatype": "INT64", "shape": [1], "data": [1.5]}]}
+    assert observed.http("/v2/models/picky/infer", body, headers)[0] == 400
+    assert observed.http("/v2/models/picky/versions/latest/infer", body, headers)[0] == 404
+    assert observed.http("/v2/models/absent/infer", body, headers)[0] == 400
+    with triton.InferenceServerClient(observed.address) as stock, pytest.raises(triton.InferenceServerException):
+        stock.infer("picky", [triton.InferInput("index", [1], "BYTES")], headers=headers)
+    assert scrape(observed, model="picky", version="1", reason="INVALID_ARGUMENT") == {"offrun_errors_total": 2}
+    assert scrape(observed, model="picky", version="", reason="NOT_FOUND") == {"offrun_errors_total": 1}
+    assert not scrape(observed, model="absent", version="", reason="INVALID_ARGUMENT")
+    (stats,) = observed.http("/v2/models/picky/stats", headers=headers)[1]["model_stats"]
+    assert stats["inference_stats"]["fail"]["count"] == 2
 
 
 def test_the_metrics_port_has_nothing_else_and_the_main_one_needs_a_token(observed):

@@ -77,6 +77,14 @@ class Models:
         """By model and reason, the calls that reached no version."""
         return {name: model.errors for name, model in self._models.items() if model.stored or model.problem}
 
+    def count_refusal(self, name: str, number: int | None, reason: str) -> None:
+        """For a call that a frontend could not pass on. None is a version that cannot exist."""
+        model = self._models.get(name)
+        if version := model and number is not None and model.serving(number):
+            version.stats.errors[reason] += 1
+        else:
+            self._count_error(name, reason)
+
     def describe_all(self) -> list[pb.ModelInfo]:
         return [info for name in sorted(self._models) for info in self._models[name].describe()]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from offrun import NotFound, Unsupported, __version__
+from offrun import Error, NotFound, Unsupported, __version__
 from offrun._signature import Specs
 
 from ...engine.roles import Role
@@ -42,6 +42,13 @@ class Catalog:
         except NotFound:
             ready = False
         return oip.ReadyResponse(ready=ready and not self._readiness.stopping)
+
+    def count_refusal(self, name: str, version: str, error: Error) -> None:
+        try:
+            number = version_number(name, version)
+        except NotFound:
+            number = None
+        self._models.count_refusal(name, number, error.reason)
 
     async def model_metadata(self, name: str, version: str) -> oip.ModelMetadataResponse:
         found = await self._version(name, version)

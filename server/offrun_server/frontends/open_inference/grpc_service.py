@@ -104,9 +104,14 @@ class InferenceService:
             await abort(context, error)
 
     def _start(self, request: oip.ModelInferRequest, size: int, context: Any) -> Pending:
-        self._limits.check("max_http_body_bytes", size, "the request is {} bytes")
-        call, tensors = _read_request(request)
-        return self._caller.start(call, tensors, metadata_of(context).get("traceparent", ""), context.time_remaining())
+        try:
+            self._limits.check("max_http_body_bytes", size, "the request is {} bytes")
+            call, tensors = _read_request(request)
+            traceparent = metadata_of(context).get("traceparent", "")
+            return self._caller.start(call, tensors, traceparent, context.time_remaining())
+        except Error as error:
+            self._catalog.count_refusal(request.model_name, request.model_version, error)
+            raise
 
     async def _stream(self, requests: Any, context: Any) -> None:
         """Calls run together and are answered in order, as Triton's are. An error ends only its own call."""

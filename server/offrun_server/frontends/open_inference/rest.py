@@ -177,9 +177,16 @@ class _App:
         json_length = headers.get(b"inference-header-content-length")
         try:
             plan, request_id, tensors = parse_infer(await self._body(headers, receive), json_length, name, version)
-        except ResourceExhausted as error:
+        except Error as error:
+            self._catalog.count_refusal(name, version, error)
+            if not isinstance(error, ResourceExhausted):
+                raise
             return _json({"error": str(error)}, 429 if isinstance(error, _Busy) else 413)
-        pending = self._caller.start(plan.call, tensors, headers.get(b"traceparent", b"").decode("latin-1"))
+        try:
+            pending = self._caller.start(plan.call, tensors, headers.get(b"traceparent", b"").decode("latin-1"))
+        except Error as error:
+            self._catalog.count_refusal(name, version, error)
+            raise
         del tensors
         body, outputs = write_infer(plan, request_id, *await _while_connected(pending, receive))
         extra = [_JSON]
