@@ -43,6 +43,8 @@ def bench(
     tls_ca: common.TlsCa = None,
 ) -> None:
     """Measure the latency and throughput of a model or a program. With no input files it makes inputs up."""
+    if size and inputs:
+        raise InvalidArgument("--size is for made-up inputs, but input files were given")
     levels, sizes, given = _levels(in_flight), common.pairs("--size", size, int, "batch=8"), read_inputs(inputs)
     is_file = Path(target).is_file() or "/" in target
     source = common.read_source(Path(target), graph, params, runtime) if is_file else None
@@ -89,14 +91,18 @@ def _made_up(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> dict[str,
     """Integers are 1, which is a valid index and a valid mask."""
     axes = {size for spec in specs for size in spec.shape if isinstance(size, str)}
     for axis, size in sizes.items():
-        if axis not in axes or size < 0:
+        if axis not in axes:
             raise InvalidArgument(f"--size is {axis}={size}, but the dimensions to choose are {sorted(axes) or 'none'}")
     random, arrays = np.random.default_rng(0), {}
     for spec in specs:
         if spec.dtype is None:
             raise InvalidArgument(f"the program declares no type for {spec.name!r}; give input files")
         shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in spec.shape]
-        arrays[spec.name] = np.asarray(np.ones(shape) if spec.dtype.kind in "biu" else random.random(shape), spec.dtype)
+        try:
+            values = np.ones(shape) if spec.dtype.kind in "biu" else random.random(shape)
+            arrays[spec.name] = np.asarray(values, spec.dtype)
+        except (MemoryError, ValueError) as error:
+            raise InvalidArgument(f"cannot make up {spec.name!r} with the shape {shape}: {error}") from None
     return arrays
 
 

@@ -83,6 +83,8 @@ def pairs(flag: str, given: Iterable[str] | None, parse: Any, example: str) -> d
     found = {}
     for each in given or ():
         name, _, value = each.rpartition("=")
+        if name in found:
+            raise InvalidArgument(f"{flag} gives {name!r} twice; give it once, like {example}")
         try:
             if not name:
                 raise ValueError

@@ -1,5 +1,6 @@
 """Input files, as the command line names them."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def _read_input(text: str) -> Given:
     name, separator, file = text.partition("=")
     if not separator or Path(text).exists():
         name, file = "", text
-    tensors = read_tensors(Path(file).expanduser())
+    tensors = read_tensors(Path(os.path.expanduser(file)))
     if not isinstance(tensors, dict):
         return [(name or None, tensors)]
     if not name:

@@ -115,7 +115,7 @@ def _plugins(given: list[str]) -> dict[str, str]:
         match = re.fullmatch(r"([\w-]+)=(.+)", text)
         if match is None:
             raise InvalidArgument(f"--pjrt-plugin is {text!r}, but must be NAME=PATH")
-        path = Path(match[2]).expanduser().absolute()
+        path = Path(os.path.expanduser(match[2])).absolute()
         if not path.is_file():
             raise InvalidArgument(f"--pjrt-plugin {match[1]}: there is no file {path}")
         plugins[match[1]] = str(path)
