@@ -5,6 +5,7 @@ import os
 import queue
 import socket
 import struct
+import time
 
 import grpc
 import numpy as np
@@ -15,6 +16,7 @@ from offrun import _platform
 from offrun.v1 import execution_pb2 as pb
 from offrun.v1.execution_pb2_grpc import ExecutionServiceStub
 from tests.support import programs
+from tests.support.servers import Server, eventually
 
 X = np.array([1, 2, 3, 4], "<f4")
 FOUR_FLOATS = {"dtype": {"code": 2, "bits": 32}, "shape": [4]}
@@ -74,6 +76,22 @@ def test_a_request_sent_again_gets_its_answer_though_there_is_no_room_for_its_up
     stream.ask(id=3, attachment=X.tobytes(), **put(10))
     first = stream.ask(id=4, once=True, **step(10, 11))
     assert stream.ask(id=4, once=True, execute=step(10, 11)["execute"], chunked=1 << 50) == first
+
+
+def test_a_stopping_server_waits_for_a_slow_download(tmp_path):
+    size = 64 << 20  # More than gRPC's buffers hold.
+    full = {"full": {"sizes": [size // 4]}, "fill": {"dtype": FOUR_FLOATS["dtype"]}, "result": 1}
+    with Server(tmp_path) as server, grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        stream = RawStream(channel)
+        stream.ask(id=1, derive=full, attachment=bytes(4))
+        assert stream.ask(id=2, fetch={"buffers": [1]}).chunked == size
+        server.process.terminate()
+        eventually(lambda: "finishing accepted work" in server.log)
+        time.sleep(0.3)
+        assert server.http("/v2/health/live")[0] == 200
+        assert sum(len(message.chunk) for message in stream.call) == size
+        stream.send()
+        assert server.process.wait(20) == 0
 
 
 def test_a_request_sent_again_takes_effect_once_and_the_old_stream_ends(stream, channel):

@@ -46,6 +46,7 @@ class Engine:
         self.leases = Leases(limits)
         self._max_calls, self._max_call_bytes = limits.max_lease_calls, limits.max_lease_call_bytes
         self.draining = False
+        self.downloads = 0  # Large answers that streams are still writing.
         self.new_exchange: Callable[[Lease, pb.Request, Attachment, Sink], Exchange] = Exchange  # Tracing replaces it.
         self.heap = self.supervisor.heap
         self._tasks: set[asyncio.Task[None]] = set()
@@ -136,7 +137,7 @@ class Engine:
     async def drain(self) -> None:
         """Refuse new requests, and return once every accepted one has its answer."""
         self.draining = True
-        while self.leases.owe_answers():
+        while self.leases.owe_answers() or self.downloads:
             await asyncio.sleep(0.01)
 
     def close(self) -> None:

@@ -89,13 +89,20 @@ class Stream:
 
     def take_output(self) -> Iterator[Message]:
         parcels, self._outbox = self._outbox, []
-        self._unsent_bytes = 0
+        size, self._unsent_bytes = self._unsent_bytes, 0
         if self._unread:
             self._note_unread(False)
             self._ask_for_turn()
         if len(parcels) == 1:
             self._engine.pacer.expect()
-        return encode(parcels)
+        return encode(parcels) if size <= CHUNK_BYTES else self._as_download(encode(parcels))
+
+    def _as_download(self, messages: Iterator[Message]) -> Iterator[Message]:
+        self._engine.downloads += 1
+        try:
+            yield from messages
+        finally:
+            self._engine.downloads -= 1
 
     def close(self) -> None:
         """Requests that the client will send again go on. The rest are cancelled."""
