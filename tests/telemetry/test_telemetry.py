@@ -91,6 +91,9 @@ def test_calls_that_run_out_of_time_or_reach_no_version_are_errors(observed):
 
     assert observed.http("/v2/models/broken/infer", {"inputs": []}, {"Authorization": f"Bearer {TOKEN}"})[0] == 503
     assert scrape(observed, model="broken", version="", reason="UNAVAILABLE") == {"offrun_errors_total": 1}
+    hurried = {"inputs": [], "parameters": {"timeout": 1}}
+    assert observed.http("/v2/models/broken/infer", hurried, {"Authorization": f"Bearer {TOKEN}"})[0] == 504
+    eventually(lambda: scrape(observed, model="broken", version="", reason="DEADLINE_EXCEEDED"))
 
 
 def test_calls_that_the_protocol_itself_refuses_are_errors(observed):

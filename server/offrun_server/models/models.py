@@ -13,7 +13,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from offrun import Error, NotFound, ResourceExhausted, Unavailable
+from offrun import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from offrun.v1 import execution_pb2 as pb
 
 from ..engine.engine import Engine
@@ -143,13 +143,13 @@ class Models:
             try:
                 forms, version = self._forms, await self.version(request.model, request.version)
             except Error as error:
-                self._count_error(request.model, error.reason)
+                self._count_error(request.model, _reason(exchange, error))
                 raise
             try:
                 form = await version.check(exchange)
             except Error as error:
                 if not version.retired:
-                    version.stats.errors[error.reason] += 1
+                    version.stats.errors[_reason(exchange, error)] += 1
                     raise
             if not version.retired:
                 break
@@ -264,3 +264,8 @@ class Models:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def _reason(exchange: Exchange, error: Error) -> str:
+    """A caller who stopped waiting never sees the error."""
+    return DeadlineExceeded.reason if exchange.abandoned else error.reason
