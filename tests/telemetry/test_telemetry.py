@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client.parser import text_string_to_metric_families
 
 import offrun
+from offrun_server.telemetry.tracing import tracing
 
 from ..support import programs
 from ..support.models import LOOKUP, store
@@ -142,6 +143,11 @@ def test_spans_continue_the_callers_trace(observed, collector):
     attributes = [{a.key: a.value.string_value or a.value.int_value for a in each.attributes} for each in calls()]
     good = {"offrun.model": "traced", "offrun.model.version": 1}
     assert attributes == [good, {"offrun.model": "traced", "error.type": "INVALID_ARGUMENT"}, good]
+
+
+def test_an_endpoint_that_is_no_url_is_named():
+    with pytest.raises(offrun.InvalidArgument, match="--otlp-endpoint 'http://"), tracing(None, "http://[::1:4317"):
+        pass
 
 
 def test_each_probe_tells_the_truth_while_a_worker_restarts(observed):

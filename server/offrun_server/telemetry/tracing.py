@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from offrun import __version__
+from offrun import InvalidArgument, __version__
 from offrun._wire.messages import Attachment
 from offrun.v1 import execution_pb2 as pb
 
@@ -25,9 +25,13 @@ _PROPAGATOR = TraceContextTextMapPropagator()
 @contextlib.contextmanager
 def tracing(engine: Engine, endpoint: str) -> Iterator[None]:
     """The standard OTEL_* variables choose the sampler and the rest."""
+    try:
+        exporter = OTLPSpanExporter(endpoint, timeout=3)
+    except ValueError as error:
+        raise InvalidArgument(f"cannot send spans to --otlp-endpoint {endpoint!r}: {error}") from None
     resource = Resource.create({"service.name": "offrun", "service.version": __version__})
     provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint, timeout=3)))
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     engine.new_exchange = functools.partial(_Traced, provider.get_tracer("offrun"))
     try:
         yield
