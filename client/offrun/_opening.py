@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -78,10 +79,12 @@ class _PrivateServer:
         require_server_extra()
         # Unless it is given a directory, its models last only as long as it does.
         self._models = os.path.join(tempfile.gettempdir(), f"offrun-{secrets.token_hex(16)}")
+        # It needs no port, and beside a Service named offrun, Kubernetes sets OFFRUN_PORT to a URL.
+        inherited = {name: value for name, value in os.environ.items() if not re.fullmatch(r"OFFRUN_\w*PORT", name)}
         self._process = subprocess.Popen(
             # -P, or a file such as jax.py in the working directory would be imported.
             [sys.executable, "-P", "-m", "offrun", "serve", "--private", *map(os.fspath, arguments)],
-            env=os.environ | {"OFFRUN_MODELS": self._models},
+            env=inherited | {"OFFRUN_MODELS": self._models},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Ctrl-C is for the caller. Not a session of its own: Linux would then not let a poll yield to it.

@@ -185,7 +185,8 @@ def test_an_async_client_keeps_its_lease_between_event_loops(server):
 
 def test_local_needs_no_main_guard_opens_no_port_and_ends_with_its_client(server):
     script = """
-        import psutil
+        import os, psutil
+        os.environ["OFFRUN_PORT"] = "tcp://127.0.0.1:8001"  # As in any pod beside a Service named offrun.
         async def in_a_notebook():
             with offrun.local() as client:
                 print(client.compile(NEGATE).load()(X)[0].tolist())
