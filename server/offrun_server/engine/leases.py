@@ -68,7 +68,7 @@ class Lease(Tenant):
         if isinstance(thing, kind):
             return thing
         if thing is not None:
-            raise InvalidArgument(f"handle {number} is a {type(thing).__name__}, but a {noun} is needed")
+            raise InvalidArgument(f"handle {number} names no {noun}; its kind is {type(thing).__name__}")
         if number in self._refused:
             raise ResourceExhausted(self._refused[number])
         last, fate = self.predecessor
@@ -147,7 +147,7 @@ class Leases:
 
     def _fate(self, lease_id: str) -> str:
         if lease_id.startswith(self._server):
-            return "the lease ended, as it does when its client is away for too long"
+            return "the lease ended, as it does when its client releases it or is away for too long"
         return "the server has restarted, or this is another server"
 
     def _forget(self, lease: Lease) -> None:
