@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import resource
 import signal
 import sys
@@ -82,6 +83,8 @@ async def _serve_ports(
             from .telemetry.tracing import tracing  # It would add a tenth of a second to every start.
 
             extras.enter_context(tracing(engine, settings.otlp_endpoint))
+        missing = "" if os.path.isdir(settings.models) else ", which does not exist yet"
+        log.info("models are in %s%s", settings.models.absolute(), missing)
         log.info("HTTP is at %s", url)
         log.info(
             "offrun %s is serving %s on %s (%s, %s)",

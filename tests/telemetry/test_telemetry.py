@@ -49,7 +49,7 @@ def observed(tmp_path_factory, collector):
     folder = tmp_path_factory.mktemp("observed")
     store(folder / "models/broken/1", model_onnx=LOOKUP, model_toml='"two\\nlines" = 1')
     store(folder / "models/traced/1", model_onnx=LOOKUP)
-    options = "--metrics-port", 0, "--otlp-endpoint", collector.url, "--log-format", "json"
+    options = "--metrics-port", 0, "--otlp-endpoint", collector.url, "--log-format", "json", "--max-lease-calls", 64
     with Server(folder, *options, env={"OFFRUN_TOKENS": TOKEN, "OTEL_BSP_SCHEDULE_DELAY": "20"}) as server:
         server.metrics_url = re.search(r"metrics are at (\S+/metrics)", server.log)[1]
         yield server
@@ -112,6 +112,17 @@ def test_calls_that_the_protocol_itself_refuses_are_errors(observed):
     assert not scrape(observed, model="absent", version="", reason="INVALID_ARGUMENT")
     (stats,) = observed.http("/v2/models/picky/stats", headers=headers)[1]["model_stats"]
     assert stats["inference_stats"]["fail"]["count"] == 2
+
+
+async def test_calls_past_a_clients_limit_are_errors(observed):
+    async with offrun.aio.connect(observed.address, TOKEN) as client:
+        await client.publish("swamped", await client.compile(LOOKUP))
+        model = await client.model("swamped")
+        answers = await asyncio.gather(*(model([1]) for _ in range(100)), return_exceptions=True)
+    refused = sum(isinstance(answer, offrun.ResourceExhausted) for answer in answers)
+    assert 0 < refused < 100
+    counted = scrape(observed, model="swamped", version="1", reason="RESOURCE_EXHAUSTED")
+    assert counted == {"offrun_errors_total": refused}
 
 
 def test_the_metrics_port_has_nothing_else_and_the_main_one_needs_a_token(observed):

@@ -48,6 +48,8 @@ class Engine:
         self.draining = False
         self.downloads = 0  # Large answers that streams are still writing.
         self.new_exchange: Callable[[Lease, pb.Request, Attachment, Sink], Exchange] = Exchange  # Tracing replaces it.
+        # Gets each request that is turned away before its handler sees it, and the error's reason.
+        self.on_refusal: Callable[[pb.Request, str], None] = lambda request, reason: None
         self.heap = self.supervisor.heap
         self._tasks: set[asyncio.Task[None]] = set()
         compiling, running, storing = Compiling(self.context), Running(self.context), Storing(self.context)
@@ -89,7 +91,7 @@ class Engine:
             earlier.repeat(attachment, sink)
             return earlier
 
-        exchange = self.new_exchange(lease, request, attachment, sink)
+        exchange, handler = self.new_exchange(lease, request, attachment, sink), None
         try:
             if self.draining or lease.ended:
                 raise Unavailable("the server is shutting down" if self.draining else "the client has closed")
@@ -108,6 +110,8 @@ class Engine:
         except Exception as error:
             if isinstance(error, ResourceExhausted):
                 lease.refuse(request.execute.execution.results, error)
+            if handler is None and isinstance(error, Error):
+                self.on_refusal(request, error.reason)
             _fail(exchange, error)
         else:
             if rest is not None:

@@ -157,6 +157,7 @@ class Stream:
                 earlier.repeat(b"", self._answer)
                 return None
             self._lease.refuse(request.execute.execution.results, error)
+            self._engine.on_refusal(request, error.reason)
             refusal = pb.Response(error=error_to_proto(error))
             self._answer(request.id, refusal.SerializeToString(), b"", b"")
             return None

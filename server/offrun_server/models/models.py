@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-import os
 import sys
 import time
 from collections import Counter
@@ -48,8 +47,6 @@ class Models:
         self._front = front
         front.supervisors.append(self.engine.supervisor)
         self._directory = Directory(settings.models)
-        missing = "" if os.path.isdir(settings.models) else ", which does not exist yet"
-        log.info("models are in %s%s", settings.models.absolute(), missing)
         self._models: dict[str, Model] = {}
         self._forms: dict[bytes, tuple[Version, Form]] = {}
         self._unchecked: Counter[str] = Counter()  # By model: calls that wait for it to load, or to compile.
@@ -58,6 +55,7 @@ class Models:
         self._tasks: set[asyncio.Task[Any]] = set()
         front.add_handlers(Role.CALL, {"infer": self._infer, "model": self._describe, "list_models": self._list})
         front.add_handlers(Role.PUBLISH, {"publish": self._publish, "unpublish": self._unpublish})
+        front.on_refusal = self._count_refused_request
         self._spawn(self._watch())
 
     @property
@@ -78,7 +76,7 @@ class Models:
         return {name: model.errors for name, model in self._models.items() if model.stored or model.problem}
 
     def count_refusal(self, name: str, number: int | None, reason: str) -> None:
-        """For a call that a frontend could not pass on. None is a version that cannot exist."""
+        """For a call that never got this far. None is a version that cannot exist."""
         model = self._models.get(name)
         if version := model and number is not None and model.serving(number):
             version.stats.errors[reason] += 1
@@ -159,6 +157,10 @@ class Models:
                 del forms[next(iter(forms))]
             forms[key] = version, form
         return version, form
+
+    def _count_refused_request(self, request: pb.Request, reason: str) -> None:
+        if request.HasField("infer"):
+            self.count_refusal(request.infer.model, request.infer.version, reason)
 
     def _count_error(self, name: str, reason: str) -> None:
         if model := self._models.get(name):  # Or callers could make up any number of series.
