@@ -101,6 +101,14 @@ def test_elementwise_ops_match_at_their_edges(client, dtype):
     assert_like_pjrt(client, program, x, y, labels=list(ops))
 
 
+def test_a_remainder_has_the_sign_of_its_dividend(client):
+    x, y = np.array([7, -7, 7, -7, -2, -128]), np.array([3, 3, -3, -3, 3, 127])
+    pairs = [(x.astype(dtype), y.astype(dtype)) for dtype in ("float32", "int8", "int32")]
+    program = jax.export.export(jax.jit(lambda pairs: [lax.rem(*pair) for pair in pairs]))(pairs)
+    results = client.compile(program, "mpsgraph").load()(*itertools.chain(*pairs))
+    assert [each.tolist() for each in results] == [[1, -1, 1, -1, -2, -1]] * 3
+
+
 def test_indexing_is_exact_for_every_kind_of_dtype_and_clamps_bad_indices(client):
     def index(tables, rows, at):
         return [

@@ -55,8 +55,14 @@ def divide(x: Value, y: Value) -> Value:
 
 
 def remainder(x: Value, y: Value) -> Value:
-    rest = x.apply("moduloWithPrimaryTensor_secondaryTensor_name_", _safe_divisor(x, y))
-    return rest if x.kind == "f" else y.equals(0).choose(x, rest)
+    """It has the sign of `x`. MPSGraph's modulo is reported to floor, so it never sees a negative operand."""
+    if x.kind == "f":
+        rest = abs(x).apply("moduloWithPrimaryTensor_secondaryTensor_name_", abs(y))
+        return (abs(x) < abs(y)).choose(x, (x < 0).choose(negate(rest), rest))
+    dtype = x.dtype
+    if dtype.itemsize == 1:  # MPSGraph is reported to simplify the formula below wrongly for int8.
+        x, y = x.cast(INT32), y.cast(INT32)
+    return (x - divide(x, y) * y).cast(dtype)
 
 
 def _safe_divisor(x: Value, y: Value) -> Value:

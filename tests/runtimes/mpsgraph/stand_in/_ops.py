@@ -45,17 +45,15 @@ def elementwise(kinds, function, dtype=None):
 
 
 def modulo(x, y):
-    if kind(x) == "f":
-        return np.fmod(x, y)
-    undefined = (y == 0) | ((x == np.iinfo(x.dtype).min) & (y == -1))
-    return np.where(undefined, UNDEFINED, np.fmod(x, np.where(undefined, 1, y)))
+    """Some projects report the divisor's sign and others the dividend's."""
+    return np.where((x < 0) | (y < 0), UNDEFINED, np.fmod(x, y))
 
 
 def division(x, y):
     if kind(x) == "f":
         return x / y
     undefined = (y == 0) | ((x == np.iinfo(x.dtype).min) & (y == -1))
-    return np.where(undefined, UNDEFINED, (x - modulo(x, y)) // y)
+    return np.where(undefined, UNDEFINED, (x - np.fmod(x, y)) // y)
 
 
 def sign(x):
@@ -186,7 +184,7 @@ _BINARY = {
     "maximumWithNaNPropagation": ("f", np.maximum),
     "minimum": ("iuf", np.fmin),
     "minimumWithNaNPropagation": ("f", np.minimum),
-    "modulo": ("iuf", modulo),
+    "modulo": ("f", modulo),
     "multiplication": ("iuf", np.multiply),
     "notEqual": ("iuf", np.not_equal, bool),
     "power": ("f", np.power),
