@@ -109,6 +109,11 @@ def test_a_remainder_has_the_sign_of_its_dividend(client):
     assert [each.tolist() for each in results] == [[1, -1, 1, -1, -2, -1]] * 3
 
 
+def test_sign_and_cbrt_keep_a_negative_zero(client):
+    zeros = np.array([0.0, -0.0], np.float32)
+    assert_function_like_pjrt(client, lambda x: (jnp.signbit(lax.sign(x)), jnp.signbit(lax.cbrt(x))), zeros)
+
+
 def test_indexing_is_exact_for_every_kind_of_dtype_and_clamps_bad_indices(client):
     def index(tables, rows, at):
         return [

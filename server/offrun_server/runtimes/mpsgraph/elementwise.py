@@ -73,8 +73,9 @@ def _safe_divisor(x: Value, y: Value) -> Value:
 
 
 def sign(x: Value) -> Value:
+    """NaN and -0 are their own signs, but MPSGraph is reported to give +0 for both."""
     signs = x.apply("signWithTensor_name_")
-    return x.is_nan().choose(x, signs) if x.kind == "f" else signs
+    return (x.is_nan() | x.equals(0)).choose(x, signs) if x.kind == "f" else signs
 
 
 def round_away_from_zero(x: Value) -> Value:
@@ -90,7 +91,7 @@ def rsqrt(x: Value) -> Value:
 
 def cbrt(x: Value) -> Value:
     root = abs(x.cast(FLOAT32)).apply("powerWithPrimaryTensor_secondaryTensor_name_", 1 / 3)
-    return root.cast(x.dtype) * x.apply("signWithTensor_name_")
+    return root.cast(x.dtype) * sign(x)
 
 
 def expm1(x: Value) -> Value:

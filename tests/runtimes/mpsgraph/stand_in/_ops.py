@@ -57,7 +57,7 @@ def division(x, y):
 
 
 def sign(x):
-    return np.where(x > 0, 1, np.where(x < 0, -1, np.where(x == 0, x, UNDEFINED)))
+    return np.where(x > 0, 1, np.where(x < 0, -1, np.where(x == 0, 0, UNDEFINED)))
 
 
 def select(predicate, if_true, if_false):
