@@ -114,6 +114,10 @@ def test_sign_and_cbrt_keep_a_negative_zero(client):
     assert_function_like_pjrt(client, lambda x: (jnp.signbit(lax.sign(x)), jnp.signbit(lax.cbrt(x))), zeros)
 
 
+def test_a_64_bit_integer_can_be_squared(client):
+    assert_function_like_pjrt(client, lambda x: x * x, np.array([-3, 2**31 + 1], np.int64))
+
+
 def test_indexing_is_exact_for_every_kind_of_dtype_and_clamps_bad_indices(client):
     def index(tables, rows, at):
         return [

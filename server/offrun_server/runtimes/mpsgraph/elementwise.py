@@ -25,6 +25,9 @@ def add(x: Value, y: Value) -> Value:
 
 
 def multiply(x: Value, y: Value) -> Value:
+    if x.dtype.itemsize == 8:
+        # MPSGraph turns a product of operands that it finds alike into a square, which has no 64-bit kernel.
+        x, y = maximum(x, x), minimum(y, y)
     return x & y if x.dtype == BOOL else x * y
 
 

@@ -56,6 +56,11 @@ def division(x, y):
     return np.where(undefined, UNDEFINED, (x - np.fmod(x, y)) // y)
 
 
+def multiplication(x, y):
+    need(x is not y or x.itemsize < 8, "a kernel that squares 64-bit integers")
+    return x * y
+
+
 def sign(x):
     return np.where(x > 0, 1, np.where(x < 0, -1, np.where(x == 0, 0, UNDEFINED)))
 
@@ -185,7 +190,7 @@ _BINARY = {
     "minimum": ("iuf", np.fmin),
     "minimumWithNaNPropagation": ("f", np.minimum),
     "modulo": ("f", modulo),
-    "multiplication": ("iuf", np.multiply),
+    "multiplication": ("iuf", multiplication),
     "notEqual": ("iuf", np.not_equal, bool),
     "power": ("f", np.power),
     "subtraction": ("iuf", np.subtract),
