@@ -224,6 +224,10 @@ def calling(name, callee):
     }}"""
 
 
+def convolving(source, kernel):
+    return lambda x: lax.conv(jnp.full(source, x.sum()), jnp.full(kernel, x.sum()), (1, 1), "VALID")
+
+
 DOUBLING = "".join(itertools.starmap(calling, itertools.pairwise(["main", *(f"f{level}" for level in range(40))])))
 REFUSED = {
     "the op stablehlo.sort": jnp.sort,
@@ -234,6 +238,10 @@ REFUSED = {
     "stablehlo.exponential with result_accuracy": lambda x: lax.exp(x, accuracy=lax.Tolerance(ulps=1)),
     "feature_group_count": lambda x: lax.conv_general_dilated(x, x[0, :, None], (1, 1), "SAME", feature_group_count=2),
     "which is negative": lambda x: lax.conv_general_dilated(x, x[:, :, :2, :2], (1, 1), [(-1, 0), (0, 0)]),
+    r"a kernel of \[256, 1\]": convolving((1, 1, 256, 1), (1, 1, 256, 1)),
+    "a batch of more than 65535": convolving((2**16, 1, 1, 1), (1, 1, 1, 1)),
+    "more than 65536 rows or columns": convolving((1, 1, 1, 2**16 + 1), (1, 1, 1, 1)),
+    "sums 32767 terms": lambda x: jnp.full((16, 32767), x.sum()) @ jnp.full((32767, 16), x.sum()),
     r"stablehlo.reduce with the body multiply\(0, 1\)": jnp.prod,
     r"stablehlo.scatter with the body add\(0, 1\)": lambda x: x.at[0].add(1),
     "stablehlo.scatter with indices": lambda x: x.at[:, np.array([1, 0])].set(x),

@@ -14,7 +14,11 @@ from .operation import Operation
 _SUMS, _MAXIMA = ("add(0, 1)", "add(1, 0)"), ("maximum(0, 1)", "maximum(1, 0)")
 # As JAX writes it: the greatest wins, a NaN beats any number, and of equals the first wins.
 _ARGMAX = "select(or(GT(0, 2), NE(0, 0)), 0, 2), select(or(or(GT(0, 2), NE(0, 0)), and(EQ(0, 2), LT(1, 3))), 1, 3)"
-_MAX_CHANNELS = 2**16  # With more, a convolution is wrong before macOS 15.1.
+# PyTorch keeps convolutions past these sizes from MPSGraph, whose results are then reported to be wrong.
+_MAX_CHANNELS = _MAX_SIDE = 2**16  # Before macOS 15.1.
+_MAX_BATCH, _MAX_KERNEL_SIDE = 2**16 - 1, 255
+# On an M1 or M2, a longer sum reads past its operands, if the product has this many rows and columns.
+_MAX_TERMS, _TILED_FROM = 2**15 - 2, 16
 
 _EXPLICIT = {"enum": "MPSGraphPaddingStyleExplicit"}
 _NCHW, _OIHW = {"enum": "MPSGraphTensorNamedDataLayoutNCHW"}, {"enum": "MPSGraphTensorNamedDataLayoutOIHW"}
@@ -29,6 +33,8 @@ def dot_general(op: Operation, x: Value, y: Value) -> Value:
     x = _grouped(x, x_batch, _other_axes(x, [*x_batch, *x_summed]), x_summed)
     y = _grouped(y, y_batch, y_summed, _other_axes(y, [*y_batch, *y_summed]))
     check((x.shape[0], x.shape[2]) == y.shape[:2], "multiply matrices", x, y)
+    if x.shape[2] > _MAX_TERMS and min(x.shape[1], y.shape[2]) >= _TILED_FROM:
+        op.refuse(f"that sums {x.shape[2]} terms; some Macs get more than {_MAX_TERMS} wrong, so split the sum")
     selector = "matrixMultiplicationWithPrimaryTensor_secondaryTensor_name_"
     product = op.graph.call(selector, x, y, dtype=x.dtype, shape=[*x.shape[:2], y.shape[2]])
     return product.reshape(op.shape).cast(op.dtype)
@@ -49,9 +55,15 @@ def convolution(op: Operation, x: Value, kernel: Value) -> Value:
     )
     if max(kernel.shape[:2]) > _MAX_CHANNELS:
         op.refuse(f"with more than {_MAX_CHANNELS} channels")
+    if x.shape[0] > _MAX_BATCH:
+        op.refuse(f"with a batch of more than {_MAX_BATCH}")
+    if max(kernel.shape[2:]) > _MAX_KERNEL_SIDE:
+        op.refuse(f"with a kernel of {list(kernel.shape[2:])}; it takes up to {_MAX_KERNEL_SIDE} a side")
     check(x.shape[1] == kernel.shape[1], "convolve", x, kernel)
     strides, padding = op.integers("window_strides", [1, 1]), op.padding(2)
     shape = [x.shape[0], kernel.shape[0], *_window_counts(op, x, kernel.shape[2:], strides, padding)]
+    if max(shape[2:]) > _MAX_SIDE:
+        op.refuse(f"with a result of more than {_MAX_SIDE} rows or columns")
     descriptor = _descriptor(
         "MPSGraphConvolution2DOpDescriptor",
         "descriptorWithStrideInX_strideInY_dilationRateInX_dilationRateInY_groups_paddingLeft_paddingRight_paddingTop_paddingBottom_paddingStyle_dataLayout_weightsLayout_",
