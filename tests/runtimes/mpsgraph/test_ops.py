@@ -243,6 +243,7 @@ REFUSED = {
     "more than 65536 rows or columns": convolving((1, 1, 1, 2**16 + 1), (1, 1, 1, 1)),
     "sums 32767 terms": lambda x: jnp.full((16, 32767), x.sum()) @ jnp.full((32767, 16), x.sum()),
     r"stablehlo.reduce with the body multiply\(0, 1\)": jnp.prod,
+    "as an argmax of int32": lambda x: x.astype("int32").argmax(),
     r"stablehlo.scatter with the body add\(0, 1\)": lambda x: x.at[0].add(1),
     "stablehlo.scatter with indices": lambda x: x.at[:, np.array([1, 0])].set(x),
     "@lapack_spotrf_ffi": lambda x: lax.linalg.cholesky(x, symmetrize_input=False),

@@ -126,7 +126,8 @@ def reduce(op: Operation, *operands: Value) -> Value | list[Value]:
 
 def _argmax(op: Operation, axes: list[int], x: Value, places: Value, initial: Value, first: Value) -> list[Value]:
     """Not by reductionArgMaximum, since Apple does not say which of equals it takes, or what a NaN does."""
-    op.require_kinds("f", x)
+    if x.kind != "f":
+        op.refuse(f"as an argmax of {x.dtype.name}; it takes floats")
     usual = (x.dtype, places.dtype) == tuple(dtype for dtype, _ in op.results)
     if places.kind == "f" or places.dtype.itemsize < 4:
         op.refuse(f"as an argmax with indices of {places.dtype.name}")
