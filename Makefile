@@ -2,14 +2,17 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow soak test-mps test-gpu fuzz lint bench bench-runtimes examples protos clean
+.PHONY: demo test test-stress test-slow soak test-mps test-gpu fuzz lint bench bench-runtimes examples protos clean
 .PHONY: test-deploy bench-deploy lock
 
 demo: .venv/.server
 	$(BIN)/python examples/demo.py
 
 test: .venv/.test
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m 'not slow and not stress'
+
+test-stress: .venv/.test
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'stress and not slow'
 
 # Downloads models and PyTorch.
 test-slow: .venv/.test .venv/.examples .venv/.slow
@@ -105,4 +108,4 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --no-deps 'tritonclient>=2.76'
 	touch $@
 
-.venv/.bench .venv/.deploy .venv/.fuzz test test-slow soak: | .venv/tritonclient
+.venv/.bench .venv/.deploy .venv/.fuzz test test-stress test-slow soak: | .venv/tritonclient

@@ -24,7 +24,7 @@ from tests.server.test_stream import FOUR_FLOATS, RawStream
 from tests.support import programs
 from tests.support.servers import Server, eventually, load
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.stress, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 X = np.array([1, 2, 3, 4], np.float32)
 MIB = 1 << 20
 

@@ -19,7 +19,7 @@ from tests.support import programs
 from tests.support.proxy import Proxy
 from tests.support.servers import Server, eventually
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.stress, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 N = 256 << 20
 
 

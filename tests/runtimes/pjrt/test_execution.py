@@ -191,6 +191,7 @@ async def test_a_run_that_the_runtime_does_in_the_background_is_awaited_and_hold
         assert (await state.fetch()).tolist() == (X * 3).tolist()
 
 
+@pytest.mark.stress
 def test_many_runs_leave_the_workers_memory_flat(server, blocking, accumulate, runtime):
     async def calls(count):
         async with offrun.aio.connect(server.address) as client:
